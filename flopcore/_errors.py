@@ -1,0 +1,38 @@
+"""Every error and warning that flopcore raises."""
+
+
+class FlopcoreError(Exception):
+    """The base of all flopcore errors."""
+
+
+class InputError(FlopcoreError, ValueError):
+    """An argument or a file is not what flopcore can use."""
+
+
+class ModelError(FlopcoreError):
+    """The model's forward pass failed, or needs values that the count does not have."""
+
+
+class IncompleteCountError(FlopcoreError):
+    """An operation could not be priced, and the count was strict."""
+
+
+class IncompleteCountWarning(UserWarning):
+    """An operation could not be priced, so the totals are a lower bound."""
+
+
+class ShapeError(RuntimeError):
+    """Internal: a shape rule refuses operands that the real operator would refuse too."""
+
+
+class ValuesNeeded(RuntimeError):
+    """Internal: the model asked a stand-in for its values."""
+
+
+def escaped_stand_in() -> ModelError:
+    """The error for using a stand-in after the count that made it."""
+    return ModelError(
+        "This tensor is a flopcore stand-in: it has a shape but no values. The model stored it "
+        "outside itself during a count from shapes. Clear that cache, and count this model "
+        'with mode="real".'
+    )

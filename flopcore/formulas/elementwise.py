@@ -1,0 +1,86 @@
+"""Work that is a fixed number of FLOPs per element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from flopcore._cost import Cost
+from flopcore.formulas.operation import Operation
+
+
+@dataclass(frozen=True)
+class Elementwise(Operation):
+    """Arithmetic, a comparison or an elementary function; `steps` of them when fused."""
+
+    outputs: int
+    steps: int = 1
+
+    kind = "elementwise"
+
+    def forward(self) -> Cost:
+        return Cost(0, self.outputs * self.steps)
+
+
+@dataclass(frozen=True)
+class Activation(Operation):
+    """Any activation function, under its usual lower-case name (`relu`, `leaky_relu`, `silu`)."""
+
+    name: str
+    outputs: int
+
+    kind = "activation"
+
+    def forward(self) -> Cost:
+        return Cost(0, self.outputs)
+
+
+@dataclass(frozen=True)
+class Dropout(Operation):
+    """Dropout that is switched on."""
+
+    outputs: int
+
+    kind = "dropout"
+
+    def forward(self) -> Cost:
+        return Cost(0, self.outputs)
+
+
+@dataclass(frozen=True)
+class Softmax(Operation):
+    """Softmax or log-softmax: an exponential, a sum and a division per element."""
+
+    elements: int
+    length: int  # of the dimension that sums to one
+
+    kind = "softmax"
+
+    def forward(self) -> Cost:
+        return Cost(0, 3 * self.elements)
+
+
+@dataclass(frozen=True)
+class Reduction(Operation):
+    """A sum, mean, product, extreme or scan; `steps` of them when fused."""
+
+    inputs: int
+    steps: int = 1
+
+    kind = "reduction"
+
+    def forward(self) -> Cost:
+        return Cost(0, self.inputs * self.steps)
+
+
+def variance(inputs: int) -> list[Operation]:
+    """Variance or standard deviation: the mean, the squared difference and their sum."""
+    return [Reduction(inputs, steps=3)]
+
+
+def log_sum_exp(inputs: int, outputs: int) -> list[Operation]:
+    return [Elementwise(inputs), Reduction(inputs), Elementwise(outputs)]
+
+
+def gated(activation: str, outputs: int) -> list[Operation]:
+    """GLU and its relatives: one half of the input, activated, scales the other."""
+    return [Activation(activation, outputs), Elementwise(outputs)]

@@ -1,0 +1,27 @@
+"""Resizing and sampling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from flopcore._cost import Cost
+from flopcore.formulas.operation import Operation
+
+_TAPS_PER_DIMENSION = {"linear": 2, "cubic": 4, "lanczos": 6}
+
+
+@dataclass(frozen=True)
+class Interpolation(Operation):
+    """A multiply and an add per tap of each output: bilinear 8, bicubic 32. Nearest only copies."""
+
+    method: Literal["nearest", "linear", "cubic", "lanczos"]
+    outputs: int
+    dimensions: int
+
+    kind = "interpolation"
+
+    def forward(self) -> Cost:
+        if self.method == "nearest":
+            return Cost()
+        return Cost(0, 2 * _TAPS_PER_DIMENSION[self.method] ** self.dimensions * self.outputs)

@@ -1,0 +1,87 @@
+"""Matrix products, linear and bilinear layers, and bias."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from flopcore._cost import Cost
+from flopcore.formulas.operation import (
+    PLAIN,
+    Operand,
+    Operation,
+    Pair,
+    Shape,
+    contraction,
+    contraction_backward,
+    result_of,
+)
+
+
+@dataclass(frozen=True)
+class Product(Operation):
+    """A rows×inner matrix times an inner×columns one. Batch dimensions count among the rows.
+
+    >>> Product(rows=32, inner=256, columns=64).cost.macs
+    524288
+    """
+
+    rows: int
+    inner: int
+    columns: int
+    operands: Pair = (PLAIN, PLAIN)
+
+    kind = "matmul"
+
+    @property
+    def outputs(self) -> int:
+        return self.rows * self.columns
+
+    def forward(self) -> Cost:
+        return contraction(self.outputs * self.inner, self.operands)
+
+    def backward(self) -> Cost:
+        return contraction_backward(self.outputs * self.inner, self.operands)
+
+    def traits(self) -> dict[str, str]:
+        return {
+            "operation": "matmul",
+            "features": f"{self.inner}→{self.columns}",
+            "rows": str(self.rows),
+        }
+
+
+@dataclass(frozen=True)
+class Bias(Operation):
+    """One addition per output of a contraction, listed under that contraction's kind."""
+
+    outputs: int
+    owner: str
+
+    @property
+    def kind(self) -> str:
+        return self.owner
+
+    def forward(self) -> Cost:
+        return Cost(0, self.outputs)
+
+    def traits(self) -> dict[str, str]:
+        return {"bias": "yes"}
+
+
+def matmul(left: Shape, right: Shape, output: Shape, operands: Pair = (PLAIN, PLAIN)) -> Product:
+    """The product `left @ right` under NumPy's rules for vectors and batches."""
+    if len(right) == 1:
+        return Product(prod(output), left[-1], 1, operands)
+    return Product(prod(output[:-1]), left[-1], right[-1], operands)
+
+
+def bilinear(
+    rows: int, weight: Shape, operands: tuple[Operand, Operand, Operand]
+) -> list[Operation]:
+    """`(x₁ᵀ W) x₂` for a weight of outputs×first×second; the operands are x₁, W and x₂."""
+    outputs, first, second = weight
+    return [
+        Product(rows, first, outputs * second, operands[:2]),
+        Product(rows, second, outputs, (result_of(*operands[:2]), operands[2])),
+    ]

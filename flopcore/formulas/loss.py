@@ -1,0 +1,63 @@
+"""Losses and distances, priced as written out so that both frameworks agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from flopcore._cost import Cost
+from flopcore.formulas.elementwise import Elementwise, Reduction, Softmax
+from flopcore.formulas.norm import vector_norm
+from flopcore.formulas.operation import Operation
+
+# FLOPs per term of each loss, with the form they are read from.
+_STEPS = {
+    "l1": 2,  # |x − y|
+    "mse": 2,  # (x − y)²
+    "huber": 5,  # d = |x − y|; d < δ; then d²/2 or δ·(d − δ/2)
+    "nll": 1,  # −x[y]
+    "bce": 8,  # −(y·log x + (1 − y)·log(1 − x))
+    "bce_with_logits": 9,  # the same after a sigmoid
+    "kl_div": 3,  # y·(log y − x)
+    "soft_margin": 4,  # log1p(exp(−y·x))
+    "multilabel_soft_margin": 9,  # as bce_with_logits
+    "margin_ranking": 4,  # max(0, m − y·(x₁ − x₂))
+    "hinge_embedding": 3,  # y = 1; max(0, m − x)
+    "multi_margin": 3,  # max(0, m − x[y] + x)
+    "poisson_nll": 3,  # exp x − y·x
+    "gaussian_nll": 7,  # (log max(v, ε) + (x − y)² / v) / 2
+    "soft_cross_entropy": 2,  # −y·x
+}
+
+
+@dataclass(frozen=True)
+class Loss(Operation):
+    """`terms` values of a loss, each weighted and then summed or averaged if asked."""
+
+    name: str
+    terms: int
+    reduced: bool
+    weighted: bool = False
+
+    kind = "loss"
+
+    def forward(self) -> Cost:
+        return Cost(0, self.terms * (_STEPS[self.name] + self.weighted + self.reduced))
+
+
+def cross_entropy(
+    logits: int, classes: int, *, soft: bool, reduced: bool, weighted: bool
+) -> list[Operation]:
+    """Log-softmax, then one term per sample, or one per logit for soft or smoothed labels."""
+    if soft:
+        return [Softmax(logits, classes), Loss("soft_cross_entropy", logits, True, weighted)]
+    return [Softmax(logits, classes), Loss("nll", logits // max(classes, 1), reduced, weighted)]
+
+
+def cosine_similarity(elements: int, outputs: int) -> list[Operation]:
+    """`x·y / max(‖x‖·‖y‖, ε)`: three sums of products, then two roots and three more steps."""
+    return [Elementwise(elements, 3), Reduction(elements, 3), Elementwise(outputs, 5)]
+
+
+def distance(elements: int, outputs: int, order: float) -> list[Operation]:
+    """`outputs` p-norms of differences, over `elements` coordinates in all."""
+    return [Elementwise(elements), *vector_norm(elements, outputs, order)]

@@ -1,0 +1,88 @@
+"""What all operations have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+from flopcore._cost import Cost
+
+Shape = tuple[int, ...]
+
+
+class Operand(NamedTuple):
+    """What the price of a contraction needs to know about one factor, beyond its shape."""
+
+    gradient: bool = False
+    # The share of values that take part: below 1 for sparse tensors and skipped zeros.
+    density: Fraction | int = 1
+    complex: bool = False
+
+
+PLAIN = Operand()
+Pair = tuple[Operand, Operand]
+
+
+class Operation:
+    """One piece of work. Subclasses are frozen dataclasses of sizes, with a `forward` formula."""
+
+    @property
+    def kind(self) -> str:
+        """The key under which `Report.by_op` lists the cost."""
+        raise NotImplementedError
+
+    def forward(self) -> Cost:
+        raise NotImplementedError
+
+    def backward(self) -> Cost:
+        """The cost of passing a gradient through. Contractions override this."""
+        return Cost(0, self.cost.flops)
+
+    def traits(self) -> dict[str, str]:
+        """The settings that explain a difference between two layers in a comparison."""
+        return {}
+
+    @cached_property
+    def cost(self) -> Cost:
+        return self.forward()
+
+
+def contraction(dense_macs: int, operands: Sequence[Operand]) -> Cost:
+    """The cost of a product of two operands that takes `dense_macs` when both are dense."""
+    macs = int(dense_macs * min(operand.density for operand in operands))
+    return Cost(macs, macs * (8 if any(operand.complex for operand in operands) else 2))
+
+
+def contraction_backward(dense_macs: int, operands: Sequence[Operand]) -> Cost:
+    """The forward product again for each operand that needs a gradient."""
+    once = contraction(dense_macs, operands)
+    times = sum(operand.gradient for operand in operands)
+    return Cost(once.macs * times, once.flops * times)
+
+
+def result_of(*operands: Operand) -> Operand:
+    """The operand that an operation on `operands` produces."""
+    return Operand(
+        gradient=any(operand.gradient for operand in operands),
+        complex=any(operand.complex for operand in operands),
+    )
+
+
+@dataclass(frozen=True)
+class Custom(Operation):
+    """Work that a user's rule priced. It counts as a contraction of at most two operands."""
+
+    price: Cost
+    gradients: int = 0
+
+    kind = "custom"
+
+    def forward(self) -> Cost:
+        return self.price
+
+    def backward(self) -> Cost:
+        macs = self.price.macs * min(self.gradients, 2)
+        return Cost(macs, 2 * macs + max(self.price.flops - 2 * self.price.macs, 0))
