@@ -1,0 +1,29 @@
+"""What a neural network costs: MACs, FLOPs and parameters, for PyTorch and PaddlePaddle.
+
+The names in `__all__` and the modules of `flopcore.compat` are public. All else is internal.
+"""
+
+__version__ = "0.1.0"
+
+from flopcore._cost import Cost
+from flopcore._counting import count, counting
+from flopcore._errors import (
+    FlopcoreError,
+    IncompleteCountError,
+    IncompleteCountWarning,
+    InputError,
+    ModelError,
+)
+from flopcore._report import Report
+
+__all__ = [
+    "Cost",
+    "FlopcoreError",
+    "IncompleteCountError",
+    "IncompleteCountWarning",
+    "InputError",
+    "ModelError",
+    "Report",
+    "count",
+    "counting",
+]

@@ -1,0 +1,46 @@
+"""Finding the adapter for a model, without importing a framework that is not in use."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+from flopcore._errors import InputError
+from flopcore._subject import Subject
+
+# Framework → the package whose `open_model(model)` returns a Subject, or None if it is not its own.
+ADAPTERS = {"torch": "flopcore_torch", "paddle": "flopcore_paddle"}
+
+
+def open_model(model: Any) -> Subject:
+    for framework, package in ADAPTERS.items():
+        # Cheaper than loading the adapter, which the other framework's models would pay for.
+        bases = (base.__module__.partition(".")[0] for base in type(model).__mro__)
+        if sys.modules.get(framework) and framework in bases:
+            subject: Subject | None = importlib.import_module(package).open_model(model)
+            if subject is not None:
+                return subject
+    if isinstance(model, type):
+        got = f"the class {model.__name__}. Build the model first"
+    else:
+        got = f"an object of type {type(model).__name__}"
+    raise InputError(
+        f"Expected a torch.nn.Module, a paddle.nn.Layer or a model name such as "
+        f"'torchvision:resnet50'; got {got}."
+    )
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional package, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        if (error.name or "").partition(".")[0] != package:
+            raise InputError(f"{package} is installed but fails to import: {error}") from error
+        distribution = "paddlepaddle" if package == "paddle" else package
+        raise InputError(
+            f"This model needs {package}, which is not installed. "
+            f"Run `pip install {distribution}`, or install flopcore with its [{extra}] extra."
+        ) from error

@@ -1,0 +1,64 @@
+"""Tensors inside the tuples, lists, mappings and dataclasses that models pass around."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+from flopcore.formulas.operation import Shape
+
+ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), slice, type(...)})
+# Deeper than any real input, and a stop for containers that hold themselves.
+_MAX_DEPTH = 12
+
+
+def find(value: Any, wanted: type, *, in_objects: bool = False) -> list[Any]:
+    """Every `wanted` in `value`, in order. `in_objects` also looks at objects' attributes."""
+    found: list[Any] = []
+    _collect((value,), wanted, in_objects, found, _MAX_DEPTH)
+    return found
+
+
+def _collect(items: Any, wanted: type, in_objects: bool, found: list[Any], depth: int) -> None:
+    for item in items:
+        if type(item) in ATOMS:
+            continue
+        if isinstance(item, wanted):
+            found.append(item)
+        elif not depth:
+            continue
+        elif isinstance(item, (tuple, list)):
+            _collect(item, wanted, in_objects, found, depth - 1)
+        elif isinstance(item, Mapping):
+            _collect(item.values(), wanted, in_objects, found, depth - 1)
+        elif hasattr(item, "__dataclass_fields__") and not isinstance(item, type):
+            values = [getattr(item, field.name, None) for field in dataclasses.fields(item)]
+            _collect(values, wanted, in_objects, found, depth - 1)
+        elif in_objects and not callable(item):
+            _collect(getattr(item, "__dict__", {}).values(), wanted, True, found, depth // 2)
+
+
+def shapes_in(value: Any, tensor_type: type) -> tuple[Shape, ...]:
+    return tuple([tuple(tensor.shape) for tensor in find(value, tensor_type)])
+
+
+def replace(value: Any, change: Callable[[Any], Any], depth: int = _MAX_DEPTH) -> Any:
+    """`value` with `change` applied to its leaves. Only containers that change are copied."""
+    if depth and isinstance(value, (tuple, list)):
+        items = [replace(item, change, depth - 1) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return getattr(value, "_make", type(value))(items)
+    if depth and isinstance(value, Mapping):
+        entries = {key: replace(item, change, depth - 1) for key, item in value.items()}
+        if all(entries[key] is item for key, item in value.items()):
+            return value
+        if not isinstance(value, MutableMapping):
+            return entries
+        changed = copy.copy(value)
+        for key, item in entries.items():
+            changed[key] = item
+        return changed
+    return change(value)
