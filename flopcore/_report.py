@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from flopcore._cost import Cost
+from flopcore._errors import InputError
+from flopcore._printable import Printable
 from flopcore.formulas.operation import Operation, Shape
+
+if TYPE_CHECKING:
+    from flopcore.render.document import Document, View
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Layer:
     _attention: bool = field(default=False, repr=False)
     # The step of the run at which it first did MACs, or else was first called; 0 if neither.
     _step: int = field(default=0, repr=False)
-    # Its own work. A report read from a file has none, only the `_traits` drawn from it.
+    # Its own work. A report read from a file has none, only the two summaries below.
     _operations: tuple[Operation, ...] = field(default=(), repr=False, compare=False)
 
     @cached_property
@@ -51,9 +58,14 @@ class Layer:
             traits = operation.traits() | traits
         return traits
 
+    @cached_property
+    def _contractions(self) -> dict[int, int]:
+        """How many operations of each size in MACs its own work has."""
+        return dict(Counter(one.cost.macs for one in self._operations if one.cost.macs))
+
 
 @dataclass(repr=False)
-class Report:
+class Report(Printable):
     """What a model costs. `macs` and `flops` are the forward pass, for the whole batch."""
 
     macs: int
@@ -75,11 +87,39 @@ class Report:
     _inputs: tuple[tuple[str, Shape, str], ...]
     _ignored: tuple[str, ...]
     _skip_zeros: bool
+    # For a report read from a file, which has no operations to price: what `under` gave.
+    _saved_prices: dict[str, int] | None = field(default=None, compare=False)
 
     @property
     def complete(self) -> bool:
         """Whether every operation was priced."""
         return not self.uncounted
+
+    def under(self, tool: str) -> int:
+        """The headline figure at the prices of "thop", "paddle", "calflops" or "fvcore"."""
+        from flopcore._conventions import TOOLS, price
+
+        if tool not in TOOLS:
+            raise InputError(f"The tool must be one of {', '.join(TOOLS)}; got {tool!r}.")
+        if self._saved_prices is None:
+            return price(tool, [one for layer in self.layers for one in layer._operations])
+        if tool not in self._saved_prices:
+            raise InputError(f"This report was saved without {tool}'s figure; count it again.")
+        return self._saved_prices[tool]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON form."""
+        return self._data()
+
+    def _data(self) -> dict[str, Any]:
+        from flopcore._schema import report_data
+
+        return report_data(self)
+
+    def _document(self, view: View) -> Document:
+        from flopcore.render.report_document import report_document
+
+        return report_document(self, view)
 
     def __getitem__(self, path: str) -> Layer:
         """The layer at a dotted path; the root's is the empty string."""

@@ -1,0 +1,68 @@
+"""Numbers, shapes and names as people read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from flopcore.formulas.operation import Shape
+
+
+def readable(number: int) -> str:
+    """Three significant figures and a decimal prefix.
+
+    >>> readable(4_089_184_256), readable(999_950), readable(512)
+    ('4.09 G', '1.00 M', '512')
+    """
+    return _scaled(number, 1000, ("", "K", "M", "G", "T", "P", "E", "Z", "Y"))
+
+
+def readable_bytes(number: int) -> str:
+    """The same with a binary prefix.
+
+    >>> readable_bytes(102_228_128)
+    '97.5 MiB'
+    """
+    return _scaled(number, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"))
+
+
+def _scaled(number: int, base: int, units: Sequence[str]) -> str:
+    if abs(number) < base:
+        return f"{number} {units[0]}".rstrip()
+    power = 1
+    while abs(number) / base**power >= 999.5 and power < len(units) - 1:
+        power += 1
+    value = number / base**power
+    decimals = 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0
+    return f"{value:,.{decimals}f} {units[power]}"
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def shapes_text(shapes: Sequence[Shape], most: int | None = None) -> str:
+    return listed([shape_text(shape) for shape in shapes], most)
+
+
+def listed(items: Sequence[str], most: int | None = None) -> str:
+    rest = len(items[most:]) if most else 0
+    return ", ".join(items[:most]) + (f" and {rest:,} more" if rest else "")
+
+
+def layer_label(name: str) -> str:
+    return name or "(model)"
+
+
+def visible(text: str) -> str:
+    """`text` with line breaks, terminal codes and other unprintable characters spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
