@@ -118,3 +118,9 @@ def without_empty_columns(table: Table) -> Table:
     ]
     rows = [row._replace(cells=[row.cells[index] for index in kept]) for row in table.rows]
     return Table(table.title, [table.columns[index] for index in kept], rows)
+
+
+def facts_table(facts: Sequence[Fact]) -> Table:
+    columns = [Column("Total", "total", "name"), Column("Exact", "exact", "number")]
+    rows = [Row([fact.label, fact.value, fact.rounded]) for fact in facts]
+    return Table("", [*columns, Column("Rounded", "rounded", "number")], rows)

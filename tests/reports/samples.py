@@ -18,6 +18,24 @@ from flopcore.formulas.operation import Operand, Operation
 
 LEARNT = (Operand(gradient=True), Operand(gradient=True))
 
+# Names that mean something in some format.
+HOSTILE = [
+    '"><script>alert(1)</script>',
+    "=SUM(A1)",
+    " +1",
+    "-2--3",
+    "@cell",
+    'a,"b";=1',
+    "a|b",
+    "`code` **bold** _it_ ~~no~~ &amp;",
+    "[link](x) ![image](x)",
+    r"\input{x}%&#$^~_",
+    "*star",
+    "line\nbreak\r\t\x1b[31m\0\ud800",
+    "卷积",
+    "café ß",
+]
+
 
 @dataclass(eq=False)
 class Toy:

@@ -1,0 +1,155 @@
+"""Matching one layer's own work to several layers on the other side.
+
+A port may hold weights on a parent and call functions where the original has layers. The parent
+is then one part, and the original's layers are several. They match if they hold the same
+contractions, one for one, and the same number of parameters. A report does not keep the order
+within a layer's own work, so that order is not compared.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+
+from flopcore._parts import Pair, Part, is_equal, own_part
+from flopcore._tree import Branch
+
+# How many unsuitable parts a search passes over, which keeps unrelated models quick to compare.
+_PATIENCE = 64
+
+
+def regroup(pairs: list[Pair]) -> list[Pair]:
+    """`pairs`, with each parent that matches several layers split into one piece for each."""
+    mirrored = [(right, left) for left, right in _split_left(pairs)]
+    return [(left, right) for right, left in _split_left(mirrored)]
+
+
+def _split_left(pairs: list[Pair]) -> list[Pair]:
+    differing = [pair for pair in pairs if not is_equal(pair)]
+    pool = _Pool([right for _, right in differing if right])
+    pieces: dict[Part | None, Part] = {}
+    spent: set[Part | None] = set()
+    for host, idle in _hosts([left for left, _ in differing if left]):
+        attempts = [[host, *idle], [host], *([part] for part in idle)] if idle else [[host]]
+        for group in attempts:
+            if spent.isdisjoint(group) and (partners := pool.take(group)):
+                spent.update(group)
+                pieces |= _pieces(group, partners)
+    result: list[Pair] = []
+    for left, right in pairs:
+        left = None if left in spent else left
+        if right in pieces:
+            result += [(left, None), (pieces[right], right)]
+        else:
+            result.append((left, right))
+    return [pair for pair in result if any(pair)]
+
+
+def _hosts(parts: list[Part]) -> Iterable[tuple[Part, list[Part]]]:
+    """Each part that may do the work of several, with the never-called layers that it holds.
+
+    It may be using their weights, as in `linear(x, self.fc.weight)`.
+    """
+    idle: dict[Branch, list[Part]] = defaultdict(list)
+    for part in parts:
+        if not part.step:
+            holder = part.branch
+            while holder.parent and not holder.layer._step:
+                holder = holder.parent
+            idle[holder].append(part)
+    hosts = {
+        part.branch: part
+        for part in parts
+        if part.step and (part.branch.children or sum(part.contractions.values()) > 1)
+    }
+    # A holder that is missing here has no figures of its own, or has found its partner.
+    for holder in idle.keys() - hosts.keys():
+        hosts[holder] = replace(own_part(holder), params=0, macs=0, contractions={})
+        hosts[holder].flops -= 2 * holder.layer.own_macs
+    # Inner layers first, so that the root does not take what belongs to its blocks.
+    order = sorted(hosts, key=lambda one: (-one.depth, one.layer._step, one.layer.name))
+    return [(hosts[branch], idle[branch]) for branch in order]
+
+
+class _Pool:
+    """The other side's parts that have no equal partner, by their largest contraction."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self.order = {part: index for index, part in enumerate(parts)}
+        self.by_size: dict[int, dict[Part, None]] = defaultdict(dict)
+        for part in parts:
+            self.by_size[max(part.contractions, default=0)][part] = None
+
+    def take(self, group: list[Part]) -> list[Part]:
+        """Remove and return the parts that together equal `group`; none if there are none."""
+        host = group[0]
+        partners = self._with_contractions(host)
+        if sum(part.macs for part in partners) != host.macs:
+            return []
+        params = sum(part.params for part in group) - sum(part.params for part in partners)
+        # A norm that the port holds but forgot to apply must not pass, hence the FLOPs.
+        partners += self._with_params(params, host.flops - 2 * host.macs)
+        if sum(part.params for part in partners) != sum(part.params for part in group):
+            return []
+        # One layer against one, both with a known place in the run, is a layer that has moved.
+        if host.macs and len(partners) == len(group) == 1:
+            return []
+        for part in partners:
+            del self.by_size[max(part.contractions, default=0)][part]
+        return sorted(partners, key=self.order.__getitem__)
+
+    def _with_contractions(self, host: Part) -> list[Part]:
+        wanted = dict(host.contractions)
+        found = []
+        for size in sorted(wanted, reverse=True):
+            for part in islice(self.by_size[size], min(wanted[size], len(self.order)) + _PATIENCE):
+                if not wanted[size]:
+                    break
+                if all(wanted.get(macs, 0) >= n for macs, n in part.contractions.items()):
+                    found.append(part)
+                    wanted |= {macs: wanted[macs] - n for macs, n in part.contractions.items()}
+        return found
+
+    def _with_params(self, params: int, flops: int) -> list[Part]:
+        """Parts without MACs that have up to `params` parameters and `flops` FLOPs in all."""
+        if params <= 0:
+            return []
+        for part in islice(self.by_size[0], _PATIENCE):
+            if part.params == params and _applied_flops(part) <= flops:
+                return [part]
+        found, misses = [], 0
+        for part in self.by_size[0]:
+            if not params or misses > _PATIENCE:
+                break
+            if part.params <= params and _applied_flops(part) <= flops:
+                found.append(part)
+                params, flops = params - part.params, flops - _applied_flops(part)
+            else:
+                misses += 1
+        return found
+
+
+def _applied_flops(part: Part) -> int:
+    """The FLOPs that surely come from applying its weights. A parent's may be other work."""
+    return 0 if part.branch.children else part.flops
+
+
+def _pieces(group: list[Part], partners: list[Part]) -> dict[Part | None, Part]:
+    """For each partner, the piece of `group` that equals it. The first has the other FLOPs."""
+    host, *idle = group
+    lenders: dict[int, list[Branch]] = defaultdict(list)
+    for part in reversed(idle):
+        lenders[part.params].append(part.branch)
+    pieces: dict[Part | None, Part] = {}
+    for partner in partners:
+        piece = replace(host, params=partner.params, macs=partner.macs, flops=2 * partner.macs)
+        if pieces and host.backward_macs is not None:
+            piece.backward_macs = piece.backward_flops = 0
+        if not pieces:
+            piece.flops += host.flops - 2 * host.macs
+        if lenders[partner.params]:
+            piece.branch = lenders[partner.params].pop()
+        pieces[partner] = piece
+    return pieces

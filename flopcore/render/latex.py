@@ -1,0 +1,92 @@
+"""LaTeX to `\\input` into a paper. It needs only booktabs."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from flopcore.render.document import Column, Document, Row, Table, facts_table, typeset
+from flopcore.render.units import visible
+
+# A tabular cannot break across pages, so a longer table is cut into several.
+_PAGE_ROWS = 60
+_DEEPEST_INDENT = 12
+# Text longer than this is set as a paragraph.
+_LONG_TEXT = 40
+_COMMANDS = {
+    **{letter: f"\\{letter}" for letter in "#$%&_{}"},
+    # Braces keep these from being read as options of the previous line's end, or as ligatures.
+    **{letter: f"{{{letter}}}" for letter in "[]*`"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "×": r"$\times$",
+}
+# Grave, acute, circumflex, tilde, diaeresis and cedilla.
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u0327", "`'^~\"c", strict=True))
+_LIGATURE = re.compile(r"([-',])(?=\1)")
+
+
+def write(document: Document) -> str:
+    blocks = [_paragraph(document.title, bold=True), *map(_paragraph, document.about)]
+    for table in (facts_table(document.facts), *document.tables):
+        blocks += _tabulars(table)
+    blocks += map(_paragraph, document.notes)
+    if document.verdict:
+        blocks.append(_paragraph(document.verdict.text, bold=True))
+    opening = [r"% Needs \usepackage{booktabs}", r"\begingroup\scriptsize\raggedright"]
+    opening.append(r"\setlength{\tabcolsep}{3pt}")
+    return "\n".join([*opening, *blocks, r"\endgroup"]) + "\n"
+
+
+def _paragraph(text: str, bold: bool = False) -> str:
+    body = rf"\textbf{{{_escaped(text)}}}" if bold else _escaped(text)
+    return textwrap.fill(rf"{body}\par", 100, break_long_words=False, break_on_hyphens=False)
+
+
+def _tabulars(table: Table) -> Iterator[str]:
+    if table.title:
+        yield _paragraph(table.title, bold=True)
+    alignment = "".join(_alignment(table, index) for index in range(len(table.columns)))
+    heading = " & ".join(_escaped(column.title) for column in table.columns)
+    for start in range(0, len(table.rows), _PAGE_ROWS):
+        yield rf"\smallskip\begin{{tabular}}{{@{{}}{alignment}@{{}}}}"
+        yield from (r"\toprule", rf"{heading} \\", r"\midrule")
+        yield from (_line(row, table.columns) for row in table.rows[start : start + _PAGE_ROWS])
+        yield from (r"\bottomrule", r"\end{tabular}\par\medskip")
+
+
+def _alignment(table: Table, index: int) -> str:
+    column = table.columns[index]
+    if column.numeric:
+        return "r"
+    long = any(len(str(row.cells[index])) > _LONG_TEXT for row in table.rows)
+    return "p{20em}" if long and column.kind == "text" else "l"
+
+
+def _line(row: Row, columns: Sequence[Column]) -> str:
+    cells = [_escaped(text) for text in map(typeset, row.cells, columns)]
+    if row.style == "alert":
+        cells = [rf"\textbf{{{text}}}" if text else "" for text in cells]
+    indent = rf"\hspace*{{{min(row.depth, _DEEPEST_INDENT)}em}}" if row.depth else ""
+    return rf"{indent}{' & '.join(cells)} \\"
+
+
+def _escaped(text: str) -> str:
+    return _LIGATURE.sub(r"\1{}", "".join(map(_letter, visible(text))))
+
+
+def _letter(letter: str) -> str:
+    if letter in _COMMANDS or letter.isascii():
+        return _COMMANDS.get(letter, letter)
+    base, *marks = unicodedata.normalize("NFD", letter)
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    # pdfLaTeX stops at a character that its fonts lack, so it is spelt out.
+    return _COMMANDS["\\"] + ascii(letter)[2:-1]
