@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from flopcore._errors import InputError, ModelError, ShapeError
+from flopcore._errors import InputError, ModelError, ShapeError, StandInEscaped
 from flopcore._inputs import Inputs
-from flopcore._recorder import Incident, Recorder
+from flopcore._recorder import OTHER_THREAD, Incident, Recorder
 from flopcore._rules import Rules
 from flopcore._snapshot import kept_random_state
 from flopcore._subject import Settings, Subject
@@ -78,7 +78,11 @@ class Runner:
         # model stumbling over a stand-in.
         if isinstance(attempt.incident.error, ShapeError) or not self.subject.has_values():
             return attempt
-        return self._once(inputs, shapes_only=False)
+        real = self._once(inputs, shapes_only=False)
+        if isinstance(attempt.incident.error, StandInEscaped):
+            # It was used where the capture does not reach, so the real run missed that work too.
+            real.recorder.unknown(OTHER_THREAD, attempt.incident.node)
+        return real
 
     def _with_more_indices(self, failed: Attempt) -> Attempt | None:
         """The run with one more made-up input as integers, or all, if that gets further."""

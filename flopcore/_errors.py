@@ -29,9 +29,12 @@ class ValuesNeeded(RuntimeError):
     """Internal: the model asked a stand-in for its values."""
 
 
-def escaped_stand_in() -> ModelError:
-    """The error for using a stand-in after the count that made it."""
-    return ModelError(
+class StandInEscaped(ModelError):
+    """A stand-in was used where no count could answer for it."""
+
+
+def escaped_stand_in() -> StandInEscaped:
+    return StandInEscaped(
         "This tensor is a flopcore stand-in: it has a shape but no values. The model stored it "
         "outside itself during a count from shapes. Clear that cache, and count this model "
         'with mode="real".'

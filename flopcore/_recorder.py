@@ -77,6 +77,11 @@ class Recorder:
         self._covered_gradients = 0
         self._awaiting_backward: list[tuple[Site, Sequence[Operation], Any]] = []
 
+    @property
+    def listening(self) -> bool:
+        """Whether work would be recorded now: no rule covers it, and it is not flopcore's own."""
+        return not (self.paused or self._covered_from)
+
     def enter(self, node: Node, input_shapes: Shapes, gradients: int = 0) -> None:
         """A layer starts. `gradients` counts its inputs that need one, plus 1 if its weights do."""
         if self.paused:
@@ -153,7 +158,7 @@ class Recorder:
 
     def unknown(self, name: str, node: Node | None = None) -> None:
         """Work that has no price ran in `node`, or else in the running layer."""
-        if not (self.paused or self._covered_from):
+        if self.listening:
             self.uncounted.setdefault(name, {})[(node or self.site.node).name] = None
 
     def settle_backward(self, reached: Callable[[Any], bool]) -> None:

@@ -38,6 +38,10 @@ class Snapshot:
         """Remember one dict without looking at its values."""
         self._dicts.append((entries, dict(entries)))
 
+    def keep_items(self, container: Any) -> None:
+        """Remember one list, set or deque without looking at its items."""
+        self._others.append((container, list(container)))
+
     def keep(self, values: Iterable[Any], depth: int = _DEPTH) -> None:
         """Remember the contents of these values, other than layers."""
         for value in values:
@@ -57,8 +61,8 @@ class Snapshot:
         if isinstance(value, tuple):
             return value
         if isinstance(value, (list, set, deque)):
-            self._others.append((value, items := list(value)))
-            return items
+            self.keep_items(value)
+            return self._others[-1][1]
         if not isinstance(value, dict):
             package = str(type(value).__module__).partition(".")[0]
             if package in _NOT_THE_MODELS and not isinstance(value, SimpleNamespace):
@@ -71,14 +75,14 @@ class Snapshot:
 
     def restore(self) -> None:
         for entries, saved in self._dicts:
-            if not (
+            if (entries or saved) and not (
                 len(entries) == len(saved)
                 and all(map(is_, entries.values(), saved.values()))
                 and all(map(is_, entries, saved))
             ):
                 _restore_dict(entries, saved)
         for container, items in self._others:
-            if len(container) != len(items) or not all(map(is_, container, items)):
+            if len(container) != len(items) or (items and not all(map(is_, container, items))):
                 container.clear()
                 (container.update if isinstance(container, set) else container.extend)(items)
 

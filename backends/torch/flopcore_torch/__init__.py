@@ -1,1 +1,29 @@
-"""The adapter."""
+"""flopcore's PyTorch adapter. Internal."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import torch
+
+from flopcore._subject import Subject
+from flopcore_torch.subject import ModuleSubject
+
+
+def open_model(model: Any) -> Subject | None:
+    """The model as the core sees it, or None if it is not one of PyTorch's."""
+    if isinstance(model, (torch.fx.GraphModule, torch.export.ExportedProgram)):
+        return _open_with("graphs", model)
+    if not isinstance(model, torch.nn.Module):
+        return None
+    modeling = sys.modules.get("transformers.modeling_utils")
+    if modeling and isinstance(model, modeling.PreTrainedModel):
+        return _open_with("hf", model)
+    return ModuleSubject(model)
+
+
+def _open_with(package: str, model: Any) -> Subject:
+    subject: Subject = importlib.import_module(f"{__name__}.{package}").open_model(model)
+    return subject

@@ -1,0 +1,95 @@
+"""How the capture treats each function that PyTorch shows it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import lru_cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+
+from flopcore_torch.operators import WHOLE
+from flopcore_torch.schema import table_key
+from flopcore_torch.stand_in import MEMORY_READERS
+
+
+class Role(Enum):
+    QUERY = auto()  # asks for a shape or a flag
+    PLAIN = auto()  # priced by the operators that it runs
+    WHOLE = auto()  # priced as one, whatever it runs
+    WRITTEN_OUT = auto()  # Python code of PyTorch's, priced by the functions that it calls
+    READS_MEMORY = auto()
+    COPIES_DATA = auto()
+    REBINDS = auto()
+    BACKWARD = auto()
+    CONTROL_FLOW = auto()
+
+
+class Function(NamedTuple):
+    role: Role
+    name: str = ""
+    # Whether its result follows from the shapes and types of its arguments alone.
+    repeatable: bool = False
+
+
+_QUERIES = {
+    "size", "dim", "ndimension", "numel", "nelement", "stride", "is_contiguous", "element_size",
+    "is_floating_point", "is_complex", "get_device", "storage_offset", "__len__", "__hash__",
+    "_set_grad_enabled", "device",
+}  # fmt: skip
+_COMPUTED_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag", "data"}
+_WRITTEN_OUT_MODULES = "torch.nn.functional", "torch.functional"
+_OVERRIDE_CHECKS = dict.fromkeys(
+    ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"),
+    lambda *_: False,
+)
+_ROLES = {
+    **dict.fromkeys(_QUERIES, Role.QUERY),
+    **dict.fromkeys(MEMORY_READERS, Role.READS_MEMORY),
+    **dict.fromkeys(("tensor", "as_tensor", "asarray", "new_tensor", "new"), Role.COPIES_DATA),
+    **dict.fromkeys(("requires_grad_", "detach_"), Role.REBINDS),
+    **dict.fromkeys(("backward", "grad"), Role.BACKWARD),
+}
+
+
+@lru_cache(maxsize=4096)
+def classify(function: Any) -> Function:
+    if isinstance(function, torch._ops.HigherOrderOperator):
+        name = f"higher_order::{function.name()}"
+        return Function(Role.WHOLE if name in WHOLE else Role.CONTROL_FLOW, name)
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        name = getattr(function, "overloadpacket", function)._qualified_op_name
+        if not name.startswith("aten::"):
+            # An extension's kernel can do its work without the dispatcher seeing any.
+            return Function(Role.WHOLE, name)
+        return Function(Role.WHOLE if table_key(name) in WHOLE else Role.PLAIN, name, True)
+    name = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__"):
+        attribute = getattr(function.__self__, "__name__", "")
+        if name == "__set__":
+            return Function(Role.REBINDS if attribute in ("data", "requires_grad") else Role.QUERY)
+        return Function(Role.PLAIN if attribute in _COMPUTED_ATTRIBUTES else Role.QUERY)
+    module = getattr(function, "__module__", None) or "torch"
+    if module.partition(".")[0] != "torch":
+        return Function(Role.PLAIN)
+    if name in _ROLES:
+        return Function(_ROLES[name], name)
+    if not isinstance(function, FunctionType):
+        name = f"aten::{name}"
+    elif f"python::{name}" in WHOLE:
+        name = f"python::{name}"
+    elif module in _WRITTEN_OUT_MODULES and _OVERRIDE_CHECKS.keys() & function.__code__.co_names:
+        return Function(Role.WRITTEN_OUT, name, True)
+    else:
+        return Function(Role.PLAIN, name, module in (*_WRITTEN_OUT_MODULES, "torch._tensor"))
+    return Function(Role.WHOLE if table_key(name) in WHOLE else Role.PLAIN, name, True)
+
+
+def written_out(function: FunctionType) -> Callable[..., Any]:
+    """A copy that runs its body, where the original would hand itself to the capture again."""
+    scope = function.__globals__ | _OVERRIDE_CHECKS
+    copy = FunctionType(function.__code__, scope, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy

@@ -1,0 +1,17 @@
+"""The operator table: what each PyTorch operator is, in the core's terms."""
+
+from flopcore_torch.operators import (  # noqa: F401 - importing them fills the table
+    attention,
+    conv,
+    elementwise,
+    free,
+    loss,
+    norm,
+    pooling,
+    products,
+    quantized,
+    rnn,
+)
+from flopcore_torch.operators.table import WHOLE, Call, describe
+
+__all__ = ["WHOLE", "Call", "describe"]

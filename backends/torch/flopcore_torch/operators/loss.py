@@ -1,0 +1,101 @@
+"""Losses and distances."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from inspect import signature
+from typing import Any
+
+import torch
+
+from flopcore._shapes import broadcast
+from flopcore.formulas.loss import Loss, cosine_similarity, cross_entropy, distance
+from flopcore_torch.operators.table import Call, Operations, prices
+
+# The functions of `torch.nn.functional` that have a term per element of their first argument.
+_FUNCTIONS = {
+    "l1_loss": "l1",
+    "mse_loss": "mse",
+    "huber_loss": "huber",
+    "smooth_l1_loss": "huber",
+    "binary_cross_entropy": "bce",
+    "binary_cross_entropy_with_logits": "bce_with_logits",
+    "kl_div": "kl_div",
+    "soft_margin_loss": "soft_margin",
+    "multilabel_soft_margin_loss": "multilabel_soft_margin",
+    "margin_ranking_loss": "margin_ranking",
+    "hinge_embedding_loss": "hinge_embedding",
+    "multi_margin_loss": "multi_margin",
+    "poisson_nll_loss": "poisson_nll",
+    "gaussian_nll_loss": "gaussian_nll",
+}
+_OPERATORS = (
+    "mse_loss huber_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits "
+    "soft_margin_loss multi_margin_loss"
+)
+
+
+def _arguments(call: Call, args: Any, kwargs: Any) -> dict[str, Any]:
+    function: Callable[..., Any] = getattr(torch.nn.functional, call.key.removeprefix("python::"))
+    return dict(signature(function).bind(*args, **kwargs).arguments)
+
+
+def _reduced(call: Call, input: Any) -> bool:
+    return bool(call.output.dim() < input.dim())
+
+
+@prices(" ".join(f"python::{name}" for name in _FUNCTIONS), whole=True)
+def _loss_function(call: Call, /, *args: Any, **kwargs: Any) -> Operations:
+    weighted = _arguments(call, args, kwargs).get("weight") is not None
+    name, input = _FUNCTIONS[call.key.removeprefix("python::")], call.inputs[0]
+    return [Loss(name, max(input.numel(), call.outputs), _reduced(call, input), weighted)]
+
+
+@prices(_OPERATORS)
+def _loss_operator(call: Call, input: Any, *_: Any) -> Operations:
+    return [Loss(_FUNCTIONS[call.key], input.numel(), _reduced(call, input), len(call.inputs) > 2)]
+
+
+@prices("nll_loss_forward nll_loss2d_forward")
+def _nll(call: Call, _input: Any, target: Any, weight: Any, reduction: int, *_: Any) -> Operations:
+    return [Loss("nll", target.numel(), reduction != 0, weight is not None)]
+
+
+@prices("cross_entropy_loss", whole=True)
+def _cross_entropy(
+    _call: Call, input: Any, target: Any, weight: Any = None, reduction: int = 1,
+    ignore_index: int = -100, label_smoothing: float = 0,
+) -> Operations:  # fmt: skip
+    return cross_entropy(
+        input.numel(),
+        input.shape[min(input.dim() - 1, 1)],
+        soft=target.is_floating_point() or label_smoothing > 0,
+        reduced=reduction != 0,
+        weighted=weight is not None,
+    )
+
+
+def _paired(first: Any, second: Any) -> int:
+    return int(torch.Size(broadcast(first.shape, second.shape)).numel())
+
+
+@prices("cosine_similarity", whole=True)
+def _cosine_similarity(call: Call, x1: Any, x2: Any, *_: Any, **__: Any) -> Operations:
+    return cosine_similarity(_paired(x1, x2), call.outputs)
+
+
+@prices("pairwise_distance", whole=True)
+@prices("dist")
+def _distance(call: Call, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any) -> Operations:
+    return distance(_paired(x1, x2), call.outputs, p)
+
+
+@prices("cdist", whole=True)
+@prices("_cdist_forward _euclidean_dist")
+def _all_distances(call: Call, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any) -> Operations:
+    return distance(call.outputs * x1.shape[-1], call.outputs, p)
+
+
+@prices("_pdist_forward")
+def _own_distances(call: Call, points: Any, p: float = 2) -> Operations:
+    return _all_distances(call, points, points, p)

@@ -1,0 +1,89 @@
+"""Registering and looking up operators.
+
+An entry is a function of a `Call` and of the operator's own arguments. It returns the operations
+that the call amounts to: none if it is free, or None if this call has no price.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from flopcore._errors import ValuesNeeded
+from flopcore.formulas.operation import Operand, Operation, Pair
+from flopcore_torch.operands import Operands
+from flopcore_torch.schema import Operator
+
+Operations = Sequence[Operation]
+_Entry = TypeVar("_Entry", bound=Callable[..., Operations | None])
+
+# By ATen name without the namespace or a trailing underscore, or as `namespace::name`.
+# `python::name` is a function of `torch.nn.functional` or `Tensor` that is written in Python.
+TABLE: dict[str, Callable[..., Operations | None]] = {}
+# The entries that are priced when Python calls them, before PyTorch breaks them into operators.
+WHOLE: set[str] = set()
+# The entry for operators that PyTorch tags as pointwise and that have none of their own.
+POINTWISE = "any pointwise operator"
+
+
+class Call(NamedTuple):
+    key: str
+    inputs: list[Any]
+    results: list[Any]
+    operands: Operands
+
+    @property
+    def output(self) -> Any:
+        return self.results[0]
+
+    @property
+    def outputs(self) -> int:
+        return int(self.results[0].numel())
+
+    @property
+    def floating(self) -> bool:
+        """Whether this is arithmetic, not integer or boolean bookkeeping."""
+        return any(
+            tensor.is_floating_point() or tensor.is_complex() or tensor.is_quantized
+            for tensor in (*self.inputs, *self.results)
+        )
+
+    def operand(self, tensor: Any) -> Operand:
+        return self.operands.describe(tensor)
+
+    def pair(self, left: Any, right: Any) -> Pair:
+        return self.operand(left), self.operand(right)
+
+
+def prices(keys: str, *, whole: bool = False) -> Callable[[_Entry], _Entry]:
+    """Make the decorated function the entry for these space-separated operators."""
+
+    def register(entry: _Entry) -> _Entry:
+        TABLE.update(dict.fromkeys(keys.split(), entry))
+        if whole:
+            WHOLE.update(keys.split())
+        return entry
+
+    return register
+
+
+def describe(
+    call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], operator: Operator | None
+) -> Operations | None:
+    entry = TABLE.get(call.key)
+    if entry is None and operator and operator.name.startswith("aten::"):
+        if operator.only_moves:
+            return ()
+        entry = TABLE[POINTWISE] if operator.pointwise else None
+    if entry is None:
+        return None
+    try:
+        operations = entry(call, *args, **{k: v for k, v in kwargs.items() if k != "out"})
+        for operation in operations or ():
+            operation.cost  # noqa: B018 - fails here if a size is ragged or symbolic
+    except ValuesNeeded:
+        raise
+    except (TypeError, ValueError, IndexError, RuntimeError, AttributeError):
+        # A form that the entry does not know is reported, not guessed at.
+        return None
+    return operations

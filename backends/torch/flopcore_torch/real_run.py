@@ -1,0 +1,38 @@
+"""Running operators for real."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.utils._python_dispatch import _disable_current_modes
+
+from flopcore_torch.schema import Operator
+from flopcore_torch.state import State
+
+
+class RealRun:
+    """With a `state`, whatever an operator overwrites in the model can be put back."""
+
+    def __init__(self, state: State | None = None) -> None:
+        self._state = state
+
+    def execute(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.updated and self._state:
+            for tensor in operator.tensors(operator.updated, args, kwargs):
+                self._state.before_write(tensor)
+                if operator.reshapes_in_place:
+                    self._state.before_rebinding(tensor)
+        return operator.overload(*args, **kwargs)
+
+    def execute_opaque(self, name: str, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run a higher-order operator, which refuses to run under a dispatch mode."""
+        with _disable_current_modes():
+            return target(*args, **kwargs)
+
+    def before_rebinding(self, tensor: Any, value: Any) -> None:
+        """`tensor.data` or `tensor.requires_grad` is about to become `value`."""
+        if self._state:
+            self._state.before_rebinding(tensor)
+
+    def before_reading(self, reader: str, values: Any) -> None:
+        """The memory of the tensors in `values` is about to be read without an operator."""

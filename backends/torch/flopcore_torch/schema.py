@@ -1,0 +1,71 @@
+"""What the dispatcher's schema says about an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+# Batch norm updates its running statistics, though these schemas do not say so.
+_UNDECLARED_WRITES = {"running_mean", "running_var"}
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class Operator:
+    """One overload, such as `aten::add_.Tensor`."""
+
+    def __init__(self, overload: Any) -> None:
+        schema, tags = overload._schema, overload.tags
+        self.overload = overload
+        # As `uncounted` and `rules` name it.
+        self.name: str = schema.name
+        self.key = table_key(self.name)
+        self.parameters: list[str] = [argument.name for argument in schema.arguments]
+        self.written = [
+            argument.name
+            for argument in schema.arguments
+            if argument.alias_info and argument.alias_info.is_write
+        ]
+        self.updated = self.written + [n for n in self.parameters if n in _UNDECLARED_WRITES]
+        self.returns: int = len(schema.returns)
+        self.view: bool = overload.is_view
+        self.reshapes_in_place = torch.Tag.inplace_view in tags or self.key == "set"
+        self.pointwise = torch.Tag.pointwise in tags
+        self.reads_values = (
+            torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags
+        )
+        self.only_moves = self.view or self.reshapes_in_place or torch.Tag.view_copy in tags
+        self.composite = (
+            self.name.startswith("aten::")
+            and torch._C._dispatch_has_kernel(overload.name())
+            and torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), COMPOSITE)
+        )
+
+    def argument(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        position = self.parameters.index(name)
+        return args[position] if position < len(args) else kwargs.get(name)
+
+    def tensors(self, names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return tensors_in([self.argument(name, args, kwargs) for name in names])
+
+
+operator_of = lru_cache(maxsize=4096)(Operator)
+
+
+def table_key(name: str) -> str:
+    """`aten::add_` → `add`. Other namespaces stay, and in-place forms share their entry."""
+    key = name.removeprefix("aten::")
+    return key if key.endswith("__") else key.removesuffix("_")
+
+
+def tensors_in(values: Iterable[Any]) -> list[Any]:
+    """The tensors among an operator's arguments or results, which nest only in lists."""
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif isinstance(value, (list, tuple)) and value and type(value[0]) is not int:
+            tensors += tensors_in(value)
+    return tensors

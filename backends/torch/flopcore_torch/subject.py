@@ -1,0 +1,102 @@
+"""A `torch.nn.Module` as the core sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from flopcore._inputs import Inputs
+from flopcore._recorder import Recorder
+from flopcore._structure import Node, Weight, walk
+from flopcore._subject import Settings, Subject, positional_names
+from flopcore_torch import wrappers
+from flopcore_torch.capture import Capture
+from flopcore_torch.gradients import Tape
+from flopcore_torch.hooks import hooked
+from flopcore_torch.inputs import build_inputs
+from flopcore_torch.operands import Operands
+from flopcore_torch.packed import without_holders
+from flopcore_torch.real_run import RealRun
+from flopcore_torch.shape_run import ShapeRun
+from flopcore_torch.state import State, kept_random_state
+from flopcore_torch.weights import own_weights
+
+_INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64")
+
+
+class ModuleSubject(Subject):
+    framework = "torch"
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.versions = {"torch": str(torch.__version__)}
+        self.nodes = walk(model, without_holders, _type_name)
+        for node in self.nodes:
+            node.attention = isinstance(node.layer, torch.nn.MultiheadAttention)
+
+    def weights(self, node: Node, skip_zeros: bool) -> Iterable[Weight]:
+        return own_weights(node.layer, skip_zeros)
+
+    def has_values(self) -> bool:
+        return not any(tensor.is_meta for tensor in self._tensors())
+
+    def complete_inputs(self, inputs: Inputs) -> Inputs:
+        forward = getattr(wrappers.unwrapped(self.model), "forward", None)
+        return inputs.named(positional_names(forward) if forward else [])
+
+    def may_want_indices(self, error: BaseException) -> bool:
+        lookups = torch.nn.Embedding, torch.nn.EmbeddingBag
+        return any(word in str(error) for word in _INDEX_ERRORS) or any(
+            isinstance(node.layer, lookups) for node in self.nodes
+        )
+
+    def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
+        tape = Tape() if settings.training else None
+        with (
+            kept_random_state,
+            wrappers.eager(),
+            torch.inference_mode(False),
+            torch.set_grad_enabled(settings.training),
+            hooked(self.nodes, recorder, tape),
+            State(self.nodes, inputs) as state,
+        ):
+            wrappers.bypass(self.nodes)
+            if settings.shapes_only:
+                state.stand_in_for_meta()
+            args, kwargs = build_inputs(inputs, self._tensors(), recorder, settings.shapes_only)
+            executor = ShapeRun(recorder, state) if settings.shapes_only else RealRun(state)
+            operands = Operands(recorder, tape, self._tensors() if settings.skip_zeros else None)
+            with Capture(recorder, executor, operands, tape) as capture:
+                state.initialise_lazily_within(capture.suspended)
+                with capture.unpriced():
+                    state.set_training(settings.training)
+                output = self.call(args, kwargs, recorder)
+            if tape:
+                recorder.settle_backward(tape.reached_from(output))
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
+        """The forward pass. What it changes on the model's layers is undone afterwards."""
+        return self.model(*args, **kwargs)
+
+    @contextmanager
+    def watch(self, recorder: Recorder) -> Iterator[None]:
+        capture = Capture(recorder, RealRun(), Operands(recorder))
+        with wrappers.eager(), hooked(self.nodes, recorder), capture:
+            yield
+
+    def _tensors(self) -> Iterator[Any]:
+        """The parameters, then the buffers."""
+        for store in "_parameters", "_buffers":
+            for node in self.nodes:
+                for _, tensor in getattr(node.layer, store).items():
+                    if tensor is not None:
+                        yield tensor
+
+
+def _type_name(module: Any) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
+    return type(module).__name__
