@@ -1,0 +1,1 @@
+"""Counting the public model zoos, and checking each count against an independent one."""
