@@ -146,13 +146,12 @@ class Recorder:
         """Add priced work to the running layer."""
         if self.paused or self._covered_from:
             return
-        self.steps += 1
         site = self.site
         site.operations += operations
-        if not site.first_work:
-            for operation in operations:
-                if operation.cost.macs:
-                    site.first_work = self.steps
+        for operation in operations:
+            self.steps += 1
+            if not site.first_work and operation.cost.macs:
+                site.first_work = self.steps
         if ticket is not None and operations:
             self._awaiting_backward.append((site, operations, ticket))
 

@@ -89,10 +89,14 @@ class Snapshot:
 
 def _restore_dict(entries: dict[Any, Any], saved: dict[Any, Any]) -> None:
     # Not emptied unless the order changed: another thread may be running the model.
-    for key in entries.keys() - saved.keys():
-        del entries[key]
     if list(entries) != list(saved):
-        entries.clear()
+        for key in entries.keys() - saved.keys():
+            del entries[key]
+        if list(entries) != list(saved):
+            entries.clear()
+    if type(entries) is dict:
+        entries.update(saved)
+        return
     for key, value in saved.items():
         entries[key] = value
 
