@@ -1,1 +1,20 @@
-"""The adapter."""
+"""flopcore's PaddlePaddle adapter. Internal: `flopcore.count` loads it when given a Layer."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import paddle
+
+from flopcore._subject import Subject
+from flopcore_paddle.subject import LayerSubject
+
+_GRAPHS = (paddle.pir.Program, paddle.base.framework.Program, paddle.jit.TranslatedLayer)
+
+
+def open_model(model: Any) -> Subject | None:
+    if isinstance(model, _GRAPHS):
+        graph: Subject = importlib.import_module("flopcore_paddle.graphs").open_graph(model)
+        return graph
+    return LayerSubject(model) if isinstance(model, paddle.nn.Layer) else None

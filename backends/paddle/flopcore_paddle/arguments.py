@@ -1,0 +1,106 @@
+"""From an operator's live arguments to a `Call` that can be hashed, priced and remembered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import paddle
+
+from flopcore_paddle.operators.call import Call, Spec, specs_in
+from flopcore_paddle.stand_in import StandIn
+from flopcore_paddle.tensors import DTYPE_TYPES, dtype_of, is_lazy
+
+_ATOMS = frozenset({int, float, bool, str, complex, type(None), type(...), *DTYPE_TYPES})
+_Tensor = paddle.Tensor
+# Stands for any device.
+PLACE = object()
+
+
+class Span(NamedTuple):
+    """A slice, which Python 3.11 cannot hash."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+
+class Reader(NamedTuple):
+    """What a run wants to know about tensors."""
+
+    gradients: bool = False
+    # Integer vectors up to this length keep their values.
+    longest: int = 0
+    # Whether a real tensor's contents are out of date, if any can be.
+    stale: Callable[[Any], bool] | None = None
+    # The share of a tensor's elements that count, if zeros are skipped.
+    density: Callable[[Any], Fraction | int] | None = None
+
+
+class Arguments:
+    """One pass over the arguments of a call."""
+
+    __slots__ = ("_reader", "call", "plain", "tensors", "valueless")
+
+    def __init__(
+        self, name: str, args: Iterable[Any], kwargs: dict[str, Any], reader: Reader
+    ) -> None:
+        self._reader = reader
+        self.tensors: list[Any] = []
+        self.valueless = False
+        # Whether the call says all there is to say about them.
+        self.plain = True
+        named = kwargs and {key: self._one(it) for key, it in kwargs.items() if key != "out"}
+        self.call = Call(name, self._all(args), named)
+
+    def _all(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple([one if type(one) in _ATOMS else self._one(one) for one in values])
+
+    def _one(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is StandIn:
+            self.tensors.append(value)
+            self.valueless = True
+            if self._reader.gradients and not value.stop_gradient:
+                return value._spec._replace(gradient=True)
+            return value._spec
+        if kind in _ATOMS:
+            return value
+        if isinstance(value, _Tensor):
+            return self._real(value)
+        if isinstance(value, (list, tuple)):
+            return self._all(value)
+        if kind is slice:
+            return Span(*self._all((value.start, value.stop, value.step)))
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            return Spec(value.shape, value.dtype.name)
+        if isinstance(value, paddle.base.core.Place) or kind.__name__.endswith("Place"):
+            return PLACE
+        self.plain = False
+        return value
+
+    def _real(self, tensor: Any) -> Spec:
+        self.tensors.append(tensor)
+        gradients, longest, stale, counted = self._reader
+        shape, dtype = tuple(tensor.shape), dtype_of(tensor)
+        density: Fraction | int = 1
+        values = None
+        if tensor.is_sparse():
+            density = Fraction(prod(tensor.values().shape), max(prod(shape), 1))
+        elif is_lazy(tensor) or (stale and stale(tensor)):
+            # An operator's scratch state has no storage either, but also no shape.
+            self.valueless = self.valueless or bool(shape) or dtype != "uint8"
+        elif dtype[0] == "i" and len(shape) < 2 and 0 < prod(shape) <= longest:
+            values = tuple(tensor.numpy().reshape(-1).tolist())
+        elif counted:
+            density = counted(tensor)
+        return Spec(shape, dtype, gradients and not tensor.stop_gradient, density, values)
+
+
+def outputs_of(result: Any) -> list[Spec]:
+    return specs_in(Arguments("", (result,), {}, Reader()).call.args)

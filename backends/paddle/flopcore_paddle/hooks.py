@@ -1,0 +1,104 @@
+"""Forward hooks, which tell the recorder what layer is running."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+
+from flopcore import _nested
+from flopcore._recorder import Shapes
+from flopcore._structure import Node
+from flopcore._threads import OtherThreads
+from flopcore_paddle.capture import Capture
+from flopcore_paddle.stand_in import StandIn
+
+_Tensor = paddle.Tensor
+# Early 3.x releases have neither option. Keyword inputs then go unlisted.
+_MODERN = "always_call" in inspect.signature(paddle.nn.Layer.register_forward_post_hook).parameters
+_BEFORE = {"with_kwargs": True} if _MODERN else {}
+_AFTER = {"always_call": True} if _MODERN else {}
+
+
+class _Hooks:
+    def __init__(self, nodes: Sequence[Node], capture: Capture) -> None:
+        self._nodes = {id(node.layer): node for node in nodes}
+        self._capture = capture
+        self._recorder = capture.recorder
+        self._thread = threading.get_ident()
+        self._running: list[Node] = []
+        self.others = OtherThreads(capture.recorder)
+
+    def __deepcopy__(self, memo: Any) -> _Hooks:
+        return self
+
+    def before(self, layer: Any, args: Any, kwargs: Any = None) -> None:
+        # A layer that was copied during the run has the hooks too.
+        node = self._nodes.get(id(layer))
+        if node is None:
+            return
+        if threading.get_ident() != self._thread:
+            self.others.enter(node)
+            return
+        self._capture.audit.check()
+        inputs = (args, kwargs) if kwargs else args[0] if len(args) == 1 else args
+        ruled = self._capture.gradients and node in self._recorder.rules.layers
+        self._running.append(node)
+        self._recorder.enter(node, _shapes(inputs), _gradients(layer, inputs) if ruled else 0)
+
+    def after(self, layer: Any, args: Any, result: Any) -> None:
+        node = self._nodes.get(id(layer))
+        if node is None:
+            return
+        if threading.get_ident() != self._thread:
+            self.others.leave()
+            return
+        self._capture.audit.check()
+        running, gradients = self._running, self._capture.gradients
+        if not running or running[-1] is not node:
+            if node not in running:
+                return
+            # An error that the model caught skipped these layers' hooks.
+            while running[-1] is not node:
+                running.pop()
+                self._recorder.leave(())
+        running.pop()
+        ruled = gradients and node in self._recorder.rules.layers
+        self._recorder.leave(
+            _shapes(result), gradients.ticket(result) if gradients and ruled else None
+        )
+
+
+def _shapes(value: Any) -> Shapes:
+    if type(value) is StandIn:
+        return (value._spec.shape,)
+    return _nested.shapes_in(value, _Tensor)
+
+
+def _gradients(layer: Any, inputs: Any) -> int:
+    needing = sum(not tensor.stop_gradient for tensor in _nested.find(inputs, _Tensor))
+    return needing + any(not weight.stop_gradient for weight in layer.parameters())
+
+
+@contextmanager
+def hooked(nodes: Sequence[Node], capture: Capture) -> Iterator[None]:
+    """The layer's own hooks run between the two, so weight norm is the work of its layer."""
+    hooks = _Hooks(nodes, capture)
+    before, after = hooks.before, hooks.after
+    handles = []
+    try:
+        for node in nodes:
+            layer = node.layer
+            handles.append(layer.register_forward_pre_hook(before, **_BEFORE))
+            if len(earlier := layer._forward_pre_hooks) > 1:
+                earlier.move_to_end(next(reversed(earlier)), last=False)
+            handles.append(layer.register_forward_post_hook(after, **_AFTER))
+        yield
+        hooks.others.close()
+    finally:
+        for handle in handles:
+            handle.remove()

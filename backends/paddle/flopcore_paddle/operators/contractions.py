@@ -1,0 +1,280 @@
+"""Products, convolutions, attention and recurrence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+from flopcore.formulas import einsum, linear
+from flopcore.formulas.attention import Attention
+from flopcore.formulas.conv import Convolution, deformable
+from flopcore.formulas.elementwise import Activation, Elementwise
+from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.operation import PLAIN, Operand, Operation, Shape
+from flopcore.formulas.rnn import Cell, CellWeights, Recurrent, stacked
+from flopcore_paddle.operators.call import Call, Describer, Priced, Spec, channels_and_size, each
+
+CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "rnn", "RNN_RELU": "rnn"}
+
+
+def _flipped(shape: Shape, flip: bool) -> Shape:
+    return (*shape[:-2], *shape[:-3:-1]) if flip else shape
+
+
+def product(x: Spec, y: Spec, output: Spec, flip_x: bool = False, flip_y: bool = False) -> Product:
+    shapes = _flipped(x.shape, flip_x), _flipped(y.shape, flip_y), output.shape
+    return linear.matmul(*shapes, (x.operand, y.operand))
+
+
+def biased(operation: Product | Convolution, bias: Any) -> list[Operation]:
+    return [operation] if bias is None else [operation, Bias(operation.outputs, operation.kind)]
+
+
+def _matmul(call: Call) -> Priced:
+    flips = call.get(2, "transpose_x", False), call.get(3, "transpose_y", False)
+    return [product(call.tensor(0, "x"), call.tensor(1, "y"), call.output, *flips)]
+
+
+def _dot(call: Call) -> Priced:
+    x, y = call.tensor(0, "x"), call.tensor(1, "y")
+    return [Product(call.output.size, x.shape[-1] if x.shape else 1, 1, (x.operand, y.operand))]
+
+
+def _linear(call: Call) -> Priced:
+    flip = call.get(3, "transpose_weight", False)
+    x, weight = call.tensor(0, "input"), call.tensor(1, "weight")
+    return biased(product(x, weight, call.output, False, flip), call.get(2, "bias"))
+
+
+def _addmm(call: Call) -> Priced:
+    x = call.kwargs.get("mat1") or call.kwargs.get("batch1") or call.tensor(1, "x")
+    y = call.kwargs.get("batch2") or call.tensor(2, "y")
+    beta, alpha = call.get(3, "beta", 1), call.get(4, "alpha", 1)
+    operations = biased(product(x, y, call.output), beta or None)
+    scalings = (alpha != 1) + (beta not in (0, 1))
+    return [*operations, Elementwise(call.output.size, scalings)] if scalings else operations
+
+
+def _masked_matmul(call: Call) -> Priced:
+    """Only the outputs that the mask stores are computed."""
+    x, y = call.tensor(0, "x"), call.tensor(1, "y")
+    return [Product(call.tensor(2, "mask").stored, x.shape[-1], 1, (x.operand, y.operand))]
+
+
+def _quantised_linear(call: Call) -> Priced:
+    """The weight is packed, so the sizes come from the input and the output."""
+    x, output = call.tensor(0, "x"), call.output
+    operands = x.operand, call.tensor(1, "weight").operand
+    matmul = Product(prod(output.shape[:-1]), x.shape[-1], output.shape[-1], operands)
+    return biased(matmul, call.get(2, "bias"))
+
+
+def _gemm_epilogue(call: Call) -> Priced:
+    flips = call.get(3, "trans_x", False), call.get(4, "trans_y", False)
+    matmul = product(call.tensor(0, "x"), call.tensor(1, "y"), call.output, *flips)
+    return [*biased(matmul, call.get(2, "bias")), *activated(call.get(5, "activation"), call)]
+
+
+def _fc(call: Call) -> Priced:
+    x, weight, output = call.tensor(0, "input"), call.tensor(1, "w"), call.output
+    inner = prod(x.shape[call.get(3, "in_num_col_dims", 1) :])
+    matmul = Product(prod(output.shape[:-1]), inner, output.shape[-1], (x.operand, weight.operand))
+    return [*biased(matmul, call.get(2, "bias")), *activated(call.get(4, "activation_type"), call)]
+
+
+def _matmul_with_flatten(call: Call) -> Priced:
+    x, y = call.tensor(0, "x"), call.tensor(1, "y")
+    left, right = call.get(2, "x_num_col_dims", 1), call.get(3, "y_num_col_dims", 1)
+    sizes = prod(x.shape[:left]), prod(x.shape[left:]), prod(y.shape[right:])
+    return [Product(*sizes, (x.operand, y.operand))]
+
+
+def activated(name: str | None, call: Call) -> list[Operation]:
+    return [] if name in (None, "", "none", "identity") else [Activation(name, call.output.size)]
+
+
+def _bilinear(call: Call) -> Priced:
+    x, y, weight = call.tensor(0, "x"), call.tensor(1, "y"), call.tensor(2, "weight")
+    steps = linear.bilinear(x.shape[0], weight.shape, (x.operand, weight.operand, y.operand))
+    return [*steps, Bias(call.output.size, "matmul")] if call.has(3, "bias") else steps
+
+
+def einsum_of(equation: str, operands: Sequence[Spec]) -> Priced:
+    shapes = [spec.shape for spec in operands]
+    steps = einsum.einsum(equation, shapes, [spec.operand for spec in operands])
+    inexact = any(spec.inexact for spec in operands)
+    return [step for step in steps if inexact or step.cost.macs]
+
+
+def _multi_dot(call: Call) -> Priced:
+    chain = call.inputs
+    return einsum.matrix_chain([spec.shape for spec in chain], [spec.operand for spec in chain])
+
+
+def _matrix_power(call: Call) -> Priced:
+    """By repeated squaring. A negative power needs an inverse, which has no price."""
+    x, power = call.tensor(0, "x"), call.get(1, "n")
+    if power < 0:
+        return None
+    products = max(power.bit_length() + power.bit_count() - 2, 0)
+    return [product(x, x, call.output)] * products
+
+
+def convolution(x: Spec, weight: Spec, output: Spec, layout: str, transposed: bool) -> Convolution:
+    inputs, input_size = channels_and_size(x.shape, layout)
+    outputs, output_size = channels_and_size(output.shape, layout)
+    groups = (outputs if transposed else inputs) // max(weight.shape[1], 1) or 1
+    sizes = weight.shape[2:], input_size, output_size
+    operands = x.operand, weight.operand
+    return Convolution(x.shape[0], inputs, outputs, *sizes, groups, transposed, operands)
+
+
+def _conv(layout_at: int, transposed: bool = False, bias: bool = False) -> Describer:
+    def describe(call: Call) -> Priced:
+        x, weight = call.tensor(0, "input"), call.tensor(1, "filter")
+        layout = call.get(layout_at, "data_format", "NCHW")
+        conv = convolution(x, weight, call.output, layout, transposed)
+        return biased(conv, call.get(2, "bias") if bias else None)
+
+    return describe
+
+
+def _deformable_conv(call: Call) -> Priced:
+    conv = convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
+    # The samples need a gradient if the positions or the weights that they are taken with do.
+    sampled = any(spec and spec.gradient for spec in (call.get(1, "offset"), call.get(3, "mask")))
+    x, weight = conv.operands
+    conv = replace(conv, operands=(x._replace(gradient=x.gradient or sampled), weight))
+    return deformable(conv, modulated=call.has(3, "mask"))
+
+
+def attention(
+    q: Spec, k: Spec, v: Spec, mask: Any, causal: bool, dropout: bool, heads_first: bool = False
+) -> Attention:
+    """Paddle's layout is batch × tokens × heads × size, unless `heads_first`."""
+    tokens = -2 if heads_first else -3
+    queries, keys = q.shape[tokens], k.shape[tokens]
+    gradients = q.gradient, k.gradient, v.gradient, type(mask) is Spec and mask.gradient
+    sizes = prod(q.shape[:-1]) // max(queries, 1), queries, keys, q.shape[-1], v.shape[-1]
+    return Attention(*sizes, mask is not None or bool(causal), dropout, gradients)
+
+
+def _qkv(call: Call) -> tuple[Spec, Spec, Spec]:
+    names = ("query", "key", "value") if "query" in call.kwargs else ("q", "k", "v")
+    return call.tensor(0, names[0]), call.tensor(1, names[1]), call.tensor(2, names[2])
+
+
+def _flash(call: Call) -> Priced:
+    dropout = call.get(5, "dropout", 0) > 0 and not call.get(8, "is_test")
+    return [attention(*_qkv(call), call.get(4, "attn_mask"), call.get(6, "causal"), dropout)]
+
+
+def _flash_packed(call: Call) -> Priced:
+    """The third dimension holds each group's queries, then its key and its value."""
+    qkv = call.tensor(0, "qkv")
+    batch, tokens, parts, heads, size = qkv.shape
+    q = qkv._replace(shape=(batch, tokens, (parts - 2) * heads, size))
+    dropout = call.get(3, "dropout", 0) > 0 and not call.get(6, "is_test")
+    return [attention(q, q, q, call.get(2, "attn_mask"), call.get(4, "causal"), dropout)]
+
+
+def _flash_unpadded(call: Call) -> Priced:
+    starts = call.tensor(3, "cu_seqlens_q").values, call.tensor(4, "cu_seqlens_k").values
+    if starts[0] is None or starts[1] is None:
+        return None
+    dropout = call.get(10, "dropout", 0) > 0 and not call.get(13, "is_test")
+    whole = attention(*_qkv(call), call.get(6, "attn_mask"), call.get(11, "causal"), dropout)
+    spans = zip(pairwise(starts[0]), pairwise(starts[1]), strict=True)
+    return [replace(whole, queries=q[1] - q[0], keys=k[1] - k[0]) for q, k in spans]
+
+
+def _flashmask(call: Call) -> Priced:
+    dropout = call.get(5, "dropout", 0) > 0 and not call.get(8, "is_test")
+    return [attention(*_qkv(call), None, True, dropout)]
+
+
+def _memory_efficient(call: Call) -> Priced:
+    if call.has(4, "cu_seqlens_q"):
+        return None
+    dropout = call.get(11, "dropout_p", 0) > 0 and not call.get(13, "is_test")
+    return [attention(*_qkv(call), call.get(3, "bias"), call.get(10, "causal"), dropout)]
+
+
+def _fused_dot_product(call: Call) -> Priced:
+    dropout = call.get(7, "dropout_probability", 0) > 0 and call.get(8, "is_training")
+    masked = call.get(9, "mask_type_str", "none") != "none"
+    return [attention(*_qkv(call), call.get(3, "bias"), masked, bool(dropout))]
+
+
+def recurrent(
+    first: Recurrent, lengths: Spec | None, layers: Sequence[Sequence[CellWeights]], dropout: bool
+) -> Priced:
+    """With `lengths`, the padding after each sequence is not charged."""
+    if lengths is not None:
+        if lengths.values is None:
+            return None
+        steps = first.tokens // max(first.sequences, 1)
+        first = replace(first, tokens=sum(min(length, steps) for length in lengths.values))
+    return stacked(first, layers, dropout)
+
+
+def cell_weights(
+    input: Spec, hidden: Spec, projection: Spec | None, biases: Sequence[Spec]
+) -> CellWeights:
+    projected: Operand = projection.operand if projection else PLAIN
+    return CellWeights(input.operand, hidden.operand, projected, tuple(b.operand for b in biases))
+
+
+def _rnn(call: Call) -> Priced:
+    """The weights are listed two by two for every direction of every layer, and then the biases."""
+    x, weights = call.tensor(0, "x"), call.get(2, "weight_list")
+    directions, depth = 1 + call.get(6, "is_bidirec"), call.get(9, "num_layers")
+    half = 2 * directions * depth
+    cells = [
+        cell_weights(weights[at], weights[at + 1], None, weights[half + at : half + at + 2])
+        for at in range(0, half, 2)
+    ]
+    states = call.get(1, "pre_state")
+    first = Recurrent(
+        CELLS[call.get(10, "mode")],
+        *(x.shape[0] * x.shape[1], x.shape[1], x.shape[2], call.get(8, "hidden_size")),
+        input_gradient=x.gradient,
+        state_gradient=(states if type(states) is Spec else states[0]).gradient,
+    )
+    layers = [cells[at : at + directions] for at in range(0, len(cells), directions)]
+    dropout = call.get(5, "dropout_prob", 0) > 0 and not call.get(12, "is_test")
+    return recurrent(first, call.get(3, "sequence_length"), layers, dropout)
+
+
+TABLE: dict[str, Describer] = {
+    **each("matmul bmm mv sparse_matmul sparse_mv", _matmul),
+    **each("linear linear_v2", _linear),
+    **each("addmm baddbmm sparse_addmm", _addmm),
+    **each("weight_only_linear llm_int8_linear", _quantised_linear),
+    **each("fc gemm_epilogue", _fc),
+    "dot": _dot,
+    "sparse_masked_matmul": _masked_matmul,
+    "fused_gemm_epilogue": _gemm_epilogue,
+    "matmul_with_flatten": _matmul_with_flatten,
+    "bilinear": _bilinear,
+    "einsum": lambda call: einsum_of(call.get(1, "equation"), call.inputs),
+    "multi_dot": _multi_dot,
+    "matrix_power": _matrix_power,
+    **each("conv2d conv3d depthwise_conv2d", _conv(7)),
+    **each("depthwise_conv2d_bias depthwise_conv3d_bias", _conv(8, bias=True)),
+    **each("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", _conv(9, True)),
+    "conv2d_transpose_bias": _conv(10, True, bias=True),
+    "deformable_conv": _deformable_conv,
+    "flash_attn": _flash,
+    "flash_attn_v3": lambda call: [attention(*_qkv(call), None, call.get(8, "is_causal"), False)],
+    "flash_attn_qkvpacked": _flash_packed,
+    "flash_attn_unpadded": _flash_unpadded,
+    "flashmask_attention": _flashmask,
+    "flashmask_attention_v2": lambda call: [attention(*_qkv(call), None, True, False)],
+    "memory_efficient_attention": _memory_efficient,
+    "fused_dot_product_attention": _fused_dot_product,
+    "rnn": _rnn,
+}

@@ -1,0 +1,155 @@
+"""Element-wise arithmetic, activations and reductions. On integers they are bookkeeping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from flopcore.formulas.elementwise import (
+    Activation,
+    Elementwise,
+    Reduction,
+    gated,
+    log_sum_exp,
+    variance,
+)
+from flopcore.formulas.loss import distance
+from flopcore.formulas.norm import vector_norm
+from flopcore_paddle.operators.call import Call, Describer, Priced, each
+
+_ONE_STEP = """
+abs acos acosh add angle asin asinh atan atan2 atanh ceil clip copysign cos cosh digamma div_scale
+divide elementwise_pow equal erf erfinv exp expm1 floor floor_divide fmax fmin gammaincc gammaln
+greater_equal greater_than heaviside i0 i0e i1 i1e increment isfinite isinf isnan kron less_equal
+less_than lgamma log log10 log1p log2 logit maximum minimum multiply nextafter not_equal polygamma pow
+reciprocal remainder rint round rsqrt sign sin sinh sqrt square subtract tan trunc trunc_divide isclose
+apply_per_channel_scale legacy_elementwise_add dequantize_abs_max fake_dequantize_max_abs
+fake_channel_wise_dequantize_max_abs weight_dequantize
+sparse_abs sparse_acos sparse_acosh sparse_add sparse_asin sparse_asinh sparse_atan sparse_atanh
+sparse_divide sparse_divide_scalar sparse_expm1 sparse_isnan sparse_log1p sparse_multiply sparse_pow
+sparse_sin sparse_sinh sparse_sqrt sparse_square sparse_subtract sparse_tan
+"""
+_ACTIVATIONS = """
+celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu mish prelu relu relu6 rrelu selu
+sigmoid silu softplus softshrink softsign stanh tanh logsigmoid swish tanh_shrink thresholded_relu
+sparse_relu sparse_relu6 sparse_leaky_relu sparse_tanh
+"""
+# `nn.BatchNorm(act=...)` runs these.
+LEGACY_ACTIVATIONS = [
+    f"legacy_{name}"
+    for name in """brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid
+    silu softplus softsign swish tanh""".split()
+]
+_RENAMED = {
+    "swish": "silu", "tanh_shrink": "tanhshrink", "thresholded_relu": "threshold",
+    "brelu": "hardtanh", "hard_sigmoid": "hardsigmoid", "hard_swish": "hardswish",
+}  # fmt: skip
+_REDUCTIONS = """
+sum mean mean_all max min amax amin prod nansum argmax argmin max_with_index min_with_index cumsum
+cumprod cummax cummin maxout reduce_as fold overlap_add segment_pool histogram equal_all allclose
+sparse_sum all_reduce c_allreduce_sum mp_allreduce_sum reduce reduce_scatter
+"""
+_FAKE_QUANTISERS = """
+fake_quantize_abs_max fake_quantize_range_abs_max fake_quantize_moving_average_abs_max
+fake_channel_wise_quantize_abs_max fake_quantize_dequantize_abs_max
+fake_quantize_dequantize_moving_average_abs_max fake_channel_wise_quantize_dequantize_abs_max
+quantize_linear dequantize_linear legacy_quantize_linear legacy_dequantize_linear weight_quantize
+moving_average_abs_max_scale legacy_moving_average_abs_max_scale
+"""
+
+
+def _floating(describer: Describer) -> Describer:
+    return lambda call: describer(call) if call.inexact else ()
+
+
+def _steps(steps: Callable[[Call], int]) -> Describer:
+    return lambda call: [Elementwise(call.output.stored, steps(call))]
+
+
+def _activation(call: Call) -> Priced:
+    name = call.name.rstrip("_").removeprefix("sparse_").removeprefix("legacy_")
+    return [Activation(_RENAMED.get(name, name), call.output.stored)]
+
+
+def _scale(call: Call) -> int:
+    return max((call.get(1, "scale", 1) != 1) + (call.get(2, "bias", 0) != 0), 1)
+
+
+def _size(call: Call) -> int:
+    return call.tensor(0, "x").stored
+
+
+def _p_norm(call: Call) -> Priced:
+    return vector_norm(_size(call), call.output.size, call.get(1, "porder", 2))
+
+
+def _rescaled(call: Call, order: float, groups: int) -> Priced:
+    """Each group's norm, a bound on it, and a division of every element."""
+    return [*vector_norm(_size(call), groups, order), Elementwise(groups), Elementwise(_size(call))]
+
+
+def _l2_normalize(call: Call) -> Priced:
+    return _rescaled(call, 2, _size(call) // max(call.inputs[0].shape[call.get(1, "axis")], 1))
+
+
+def _renorm(call: Call) -> Priced:
+    return _rescaled(call, call.get(1, "p"), call.inputs[0].shape[call.get(2, "axis")])
+
+
+def _dist(call: Call) -> Priced:
+    return distance(max(spec.size for spec in call.inputs), 1, call.get(2, "p", 2))
+
+
+def _trace(call: Call) -> Priced:
+    shape, offset = call.tensor(0, "x").shape, call.get(1, "offset", 0)
+    rows, columns = shape[call.get(2, "axis1", 0)], shape[call.get(3, "axis2", 1)]
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    return [Reduction(call.output.size * length)]
+
+
+def _accumulating(at: int, name: str, adds: Callable[[Call], bool] = bool) -> Describer:
+    """A scatter that combines each of its values with what is there already."""
+    return lambda call: [Elementwise(call.tensor(at, name).size)] if adds(call) else ()
+
+
+def _message_passing(call: Call) -> Priced:
+    """One message per edge, which is computed, or combined at its target, or both."""
+    x, edges = call.inputs[0], next(spec for spec in call.inputs[1:] if not spec.inexact)
+    width = call.output.size // max(call.output.shape[0], 1) if x.shape else 1
+    return [Elementwise(edges.size * width, 1 + (call.name == "send_ue_recv"))]
+
+
+TABLE: dict[str, Describer] = {
+    name: _floating(describer)
+    for name, describer in {
+        **each(_ONE_STEP, lambda call: [Elementwise(call.output.stored)]),
+        **each(_ACTIVATIONS, _activation),
+        **dict.fromkeys(LEGACY_ACTIVATIONS, _activation),
+        **each(_REDUCTIONS, lambda call: [Reduction(_size(call))]),
+        **each(_FAKE_QUANTISERS, lambda call: [Elementwise(call.inputs[0].size)]),
+        **each("scale sparse_scale", _steps(_scale)),
+        **each("add_n partial_sum", _steps(lambda call: len(call.inputs) - 1)),
+        **each("lerp cross", _steps(lambda call: 3)),
+        **each("label_smooth add_position_encoding", _steps(lambda call: 2)),
+        **each("var std variance", lambda call: variance(_size(call))),
+        **each("logsumexp logcumsumexp", lambda call: log_sum_exp(_size(call), call.output.size)),
+        **each("l1_norm squared_l2_norm", lambda call: vector_norm(_size(call), 1, 1)),
+        **each("send_u_recv send_ue_recv send_uv", _message_passing),
+        "swiglu": lambda call: gated("silu", call.output.size),
+        "frobenius_norm": lambda call: vector_norm(_size(call), call.output.size, 2),
+        "p_norm": _p_norm,
+        "norm": _l2_normalize,
+        "renorm": _renorm,
+        "clip_by_norm": lambda call: _rescaled(call, 2, 1),
+        "dist": _dist,
+        "trace": _trace,
+        "index_add": lambda call: [Elementwise(call.inputs[-1].size)],
+        "scatter_nd_add": _accumulating(2, "updates"),
+        "scatter": _accumulating(2, "updates", lambda call: not call.get(3, "overwrite", True)),
+        "index_put": lambda call: (
+            [Elementwise(call.inputs[-1].size)] if call.get(3, "accumulate") else ()
+        ),
+        "put_along_axis": _accumulating(
+            1, "indices", lambda call: call.get(4, "reduce", "assign") != "assign"
+        ),
+    }.items()
+}

@@ -1,0 +1,269 @@
+"""Functions that Paddle writes out in Python, priced whole so that they cost what PyTorch's do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import paddle
+
+from flopcore import _shapes
+from flopcore.formulas.elementwise import Dropout, Elementwise, gated, variance
+from flopcore.formulas.loss import cosine_similarity, distance
+from flopcore.formulas.norm import LocalResponseNorm, vector_norm, weight_norm
+from flopcore.formulas.rnn import Recurrent
+from flopcore_paddle.operators import losses
+from flopcore_paddle.operators.call import Call, Describer, Priced, specs_in
+from flopcore_paddle.operators.contractions import (
+    CELLS,
+    attention,
+    biased,
+    cell_weights,
+    convolution,
+    einsum_of,
+    product,
+    recurrent,
+)
+from flopcore_paddle.operators.layers import spectral
+from flopcore_paddle.weights import is_absent_bias
+
+Seen = tuple[tuple[Any, ...], dict[str, Any]] | None
+
+
+class Whole(NamedTuple):
+    name: str
+    describe: Describer
+    # From the function's arguments to those that `describe` is given; None leaves this call to
+    # be priced operator by operator.
+    arguments: Callable[..., Seen] | None = None
+    # Whether those arguments decide the results' shapes, and it has no other effect.
+    pure: bool = True
+    # Whether the layers that it calls are part of it.
+    hides_layers: bool = False
+
+
+def _conv(layout_at: int, transposed: bool = False) -> Whole:
+    def describe(call: Call) -> Priced:
+        x, weight = call.tensor(0, "x"), call.tensor(1, "weight")
+        layout = call.get(layout_at, "data_format", "NCHW")
+        return biased(convolution(x, weight, call.output, layout, transposed), call.get(2, "bias"))
+
+    return Whole("conv", describe)
+
+
+def _deformable_conv(call: Call) -> Priced:
+    from flopcore_paddle.operators import describe
+
+    # The operator's own call says all but whether a bias follows.
+    x, offset, weight = call.tensor(0, "x"), call.get(1, "offset"), call.get(2, "weight")
+    inner = call._replace(name="deformable_conv", args=(x, offset, weight, call.get(9, "mask")))
+    conv, *sampling = describe(inner) or ()
+    return [*biased(conv, call.get(3, "bias")), *sampling]  # type: ignore[arg-type]
+
+
+def _transposed_linear(call: Call) -> Priced:
+    matmul = product(call.tensor(0, "input"), call.tensor(1, "weight"), call.output, False, True)
+    return biased(matmul, call.get(2, "bias"))
+
+
+def _scaled_dot_product(call: Call) -> Priced:
+    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
+    dropout = call.get(4, "dropout_p", 0) > 0 and call.get(6, "training", True)
+    return [attention(q, k, v, call.get(3, "attn_mask"), call.get(5, "is_causal"), dropout)]
+
+
+def _flash_attention(call: Call) -> Priced:
+    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
+    dropout = call.get(3, "dropout", 0) > 0 and call.kwargs.get("training", True)
+    return [attention(q, k, v, None, call.get(4, "causal"), dropout)]
+
+
+def _multi_head_arguments(layer: Any, *args: Any, **kwargs: Any) -> Seen:
+    """A subclass that prepares its heads in its own way may do more work there."""
+    stock = paddle.nn.MultiHeadAttention
+    for name in ("_prepare_qkv", "compute_kv"):
+        if getattr(getattr(layer, name), "__func__", None) is not getattr(stock, name):
+            return None
+    if any("forward" in vars(inner) for inner in layer._sub_layers.values()):
+        return None
+    mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
+    return (mask, bool(layer.dropout and layer.training)), {}
+
+
+def _multi_head(call: Call) -> Priced:
+    """The projections are layers of their own. What is left is the attention between them."""
+    scores, mixing = (inner.inputs for inner in call.inner if inner.name == "matmul")
+    mask, dropout = call.args
+    return [attention(scores[0], scores[1], mixing[1], mask, False, dropout, heads_first=True)]
+
+
+def _weights(cell: Any) -> tuple[Any, ...]:
+    biases = [bias for bias in (cell.bias_ih, cell.bias_hh) if not is_absent_bias(bias)]
+    projection = cell.weight_ho if getattr(cell, "proj_size", 0) else None
+    return cell.weight_ih, cell.weight_hh, projection, biases
+
+
+def _first_pass(mode: str, x: Any, sequences: int, states: Any, weights: Any) -> Recurrent:
+    hidden, projection = weights[1], weights[2]
+    sizes = projection.shape if projection else (hidden.shape[1], 0)
+    needs_gradient = any(state.gradient for state in specs_in([states])[:1])
+    tokens = prod(x.shape[:-1])
+    return Recurrent(
+        CELLS[mode], tokens, sequences, x.shape[-1], *sizes,
+        cell_weights(*weights), x.gradient, needs_gradient,
+    )  # fmt: skip
+
+
+def _cell(mode: str) -> Whole:
+    def arguments(cell: Any, inputs: Any, states: Any = None) -> Seen:
+        return (inputs, states, _weights(cell)), {}
+
+    def describe(call: Call) -> Priced:
+        x, states, weights = call.args
+        return [_first_pass(mode, x, prod(x.shape[:-1]), states, weights)]
+
+    return Whole("rnn_cell", describe, arguments)
+
+
+def _layer_arguments(
+    layer: Any, inputs: Any, initial_states: Any = None, sequence_length: Any = None
+) -> Seen:
+    both = layer.num_directions == 2
+    cells = [(level.cell_fw, level.cell_bw) if both else (level.cell,) for level in layer]
+    weights = [[_weights(cell) for cell in level] for level in cells]
+    settings = layer.mode, layer.time_major, bool(layer.dropout and layer.training)
+    return (inputs, initial_states, sequence_length, weights, *settings), {}
+
+
+def _recurrent_layer(call: Call) -> Priced:
+    x, states, lengths, weights, mode, time_major, dropout = call.args
+    first = _first_pass(mode, x, x.shape[1 if time_major else 0], states, weights[0][0])
+    layers = [[cell_weights(*cell) for cell in level] for level in weights]
+    return recurrent(first, lengths, layers, dropout)
+
+
+def _channel_dropout_arguments(
+    x: Any = None, p: Any = 0.5, axis: Any = None, *args: Any, **kwargs: Any
+) -> Seen:
+    training = args[0] if args else kwargs.get("training", True)
+    return None if axis is None else ((x, p, training), {})
+
+
+def _dropout(call: Call) -> Priced:
+    active = call.get(1, "p", 0.5) != 0 and call.get(2, "training", True)
+    return [Dropout(call.output.size)] if active else ()
+
+
+def _groups(call: Call, axis: Any) -> int:
+    """How many vectors lie along an axis of the first operand."""
+    shape = call.inputs[0].shape
+    return prod(_shapes.reduction(shape, [axis] if isinstance(axis, int) else axis, False))
+
+
+def _normalize(call: Call) -> Priced:
+    size, groups = (
+        call.output.size,
+        _groups(call, call.get(2, "axis", 1) if call.output.shape[1:] else 0),
+    )
+    return [*vector_norm(size, groups, call.get(1, "p", 2)), Elementwise(groups), Elementwise(size)]
+
+
+def _elements(call: Call) -> int:
+    return prod(_shapes.broadcast(*[spec.shape for spec in call.inputs[:2]]))
+
+
+def _pairwise_distance(call: Call) -> Priced:
+    return distance(_elements(call), call.output.size, call.get(2, "p", 2))
+
+
+def _all_distances(order_at: int) -> Describer:
+    def describe(call: Call) -> Priced:
+        pairs = call.output.size
+        return distance(pairs * call.inputs[0].shape[-1], pairs, call.get(order_at, "p", 2))
+
+    return describe
+
+
+def _spectral_arguments(hook: Any, layer: Any, do_power_iteration: bool) -> Seen:
+    iterations = hook.n_power_iterations if do_power_iteration else 0
+    return (getattr(layer, f"{hook.name}_orig"), hook.dim, iterations), {}
+
+
+def _variance(call: Call) -> Priced:
+    return variance(call.inputs[0].size)
+
+
+def _outer(call: Call) -> Priced:
+    return [Elementwise(call.output.size)] if call.inexact else ()
+
+
+def _inner_product(call: Call) -> Priced:
+    """Written as a product and a sum, but a contraction all the same."""
+    x, y = call.inputs[:2]
+    inner = _elements(call) // max(call.output.size, 1)
+    return [product(x._replace(shape=(inner,)), y._replace(shape=(inner,)), call.output)]
+
+
+def _simple(module: str, describers: dict[str, Describer]) -> dict[str, Whole]:
+    return {f"paddle.{module}:{name}": Whole(name, it) for name, it in describers.items()}
+
+
+# `module:function` or `module:Class.method` → how to price it.
+FUNCTIONS: dict[str, Whole] = {
+    "paddle.nn.functional.conv:_conv_nd": _conv(8),
+    "paddle.nn.functional.conv:conv1d": _conv(7),
+    "paddle.nn.functional.conv:conv1d_transpose": _conv(9, True),
+    "paddle.nn.functional.conv:conv2d_transpose": _conv(9, True),
+    "paddle.nn.functional.conv:conv3d_transpose": _conv(9, True),
+    "paddle.vision.ops:deform_conv2d": Whole("deformable_conv", _deformable_conv),
+    "paddle.nn.layer.rnn:SimpleRNNCell.forward": _cell("RNN_TANH"),
+    "paddle.nn.layer.rnn:GRUCell.forward": _cell("GRU"),
+    "paddle.nn.layer.rnn:LSTMCell.forward": _cell("LSTM"),
+    "paddle.nn.layer.rnn:RNNBase.forward": Whole(
+        "rnn_layer", _recurrent_layer, _layer_arguments, hides_layers=True
+    ),
+    "paddle.nn.layer.transformer:MultiHeadAttention.forward": Whole(
+        "multi_head_attention", _multi_head, _multi_head_arguments, pure=False
+    ),
+    "paddle.nn.functional.common:dropout": Whole(
+        "dropout", _dropout, _channel_dropout_arguments, pure=False
+    ),
+    "paddle.nn.utils.spectral_norm_hook:SpectralNorm.compute_weight": Whole(
+        "spectral_norm", lambda call: spectral(*call.args), _spectral_arguments, pure=False
+    ),
+    "paddle.nn.utils.weight_norm_hook:_weight_norm": Whole(
+        "weight_norm", lambda call: weight_norm(call.inputs[0].size, call.inputs[1].size)
+    ),
+    **_simple("compat.nn.functional", {"linear": _transposed_linear}),
+    **_simple("nn.functional.sdpa", {"scaled_dot_product_attention": _scaled_dot_product}),
+    **_simple(
+        "nn.functional.flash_attention",
+        {"scaled_dot_product_attention": _scaled_dot_product, "flash_attention": _flash_attention},
+    ),
+    **_simple("tensor.einsum", {"einsum": lambda c: einsum_of(c.get(0, "equation"), c.inputs)}),
+    **_simple("tensor.stat", {"var": _variance, "std": _variance}),
+    **_simple("tensor.math", {"outer": _outer}),
+    **_simple("tensor.linalg", {"cdist": _all_distances(2), "vecdot": _inner_product}),
+    **_simple("nn.functional.activation", {"glu": lambda call: gated("sigmoid", call.output.size)}),
+    **_simple(
+        "nn.functional.common",
+        {
+            "alpha_dropout": _dropout,
+            "feature_alpha_dropout": _dropout,
+            "cosine_similarity": lambda call: cosine_similarity(_elements(call), call.output.size),
+        },
+    ),
+    **_simple(
+        "nn.functional.norm",
+        {
+            "normalize": _normalize,
+            "local_response_norm": lambda c: [LocalResponseNorm(c.output.size, c.get(1, "size"))],
+        },
+    ),
+    **_simple(
+        "nn.functional.distance",
+        {"pairwise_distance": _pairwise_distance, "pdist": _all_distances(1)},
+    ),
+    **_simple("nn.functional.loss", losses.FUNCTIONS),
+}

@@ -1,0 +1,112 @@
+"""Fused operators of `paddle.incubate`, each priced as what it stands for."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Softmax, gated
+from flopcore.formulas.linear import Product
+from flopcore.formulas.norm import Norm
+from flopcore.formulas.operation import Operation
+from flopcore_paddle.operators.call import Call, Describer, Priced, each
+from flopcore_paddle.operators.contractions import activated, biased
+
+_GATES = {"swiglu": "silu", "geglu": "gelu"}
+
+
+def _added(size: int, *terms: Any) -> list[Operation]:
+    return [Elementwise(size) for term in terms if term is not None]
+
+
+def _bias_act(call: Call) -> Priced:
+    name, outputs = call.get(5, "act_method"), call.output.size
+    steps = gated(_GATES[name], outputs) if name in _GATES else [Activation(name, outputs)]
+    return [*_added(call.tensor(0, "x").size, call.get(1, "bias")), *steps]
+
+
+def _residual_norm(family: Any) -> Describer:
+    def describe(call: Call) -> Priced:
+        size = call.tensor(0, "x").size
+        weight, bias = call.has(3, "norm_weight"), call.has(4, "norm_bias")
+        norm = [Norm(family, size, weight, bias)] if weight or bias else []
+        return [*_added(size, call.get(1, "bias"), call.get(2, "residual")), *norm]
+
+    return describe
+
+
+def _bias_dropout_residual_norm(call: Call) -> Priced:
+    size = call.output.size
+    active = call.get(5, "dropout_rate") and not call.get(6, "is_test")
+    return [
+        *_added(size, call.get(2, "bias"), call.get(1, "residual")),
+        *[Dropout(size)] * bool(active),
+        Norm("layer", size, call.has(3, "ln_scale"), call.has(4, "ln_bias")),
+    ]
+
+
+def _dropout_add(call: Call) -> Priced:
+    active = call.get(3, "p") and not call.get(4, "is_test")
+    return [*[Dropout(call.output.size)] * bool(active), Elementwise(call.output.size)]
+
+
+def _masked_softmax(call: Call) -> Priced:
+    return [Elementwise(call.output.size), Softmax(call.output.size, call.output.shape[-1])]
+
+
+def _rotary(call: Call) -> Priced:
+    """x·cos + rotated(x)·sin, where the rotation negates half of the elements."""
+    turned = [spec for at, name in enumerate("qkv") if (spec := call.get(at, name))]
+    return [step for x in turned for step in (Elementwise(x.size, 3), Elementwise(x.size // 2))]
+
+
+def _batch_norm_act(added: int) -> Describer:
+    def describe(call: Call) -> Priced:
+        norm = Norm("batch", call.output.size, True, True)
+        residual = [Elementwise(call.output.size)] * added
+        return [norm, *residual, *activated(call.get(7 + added, "act_type"), call)]
+
+    return describe
+
+
+def _skip_layernorm(call: Call) -> Priced:
+    return [Elementwise(call.output.size), Norm("layer", call.output.size, True, True)]
+
+
+def _group_norm_silu(call: Call) -> Priced:
+    size = call.output.size
+    norm = Norm("group", size, call.has(2, "scale"), call.has(3, "bias"))
+    return [
+        *_added(size, call.get(1, "residual")),
+        norm,
+        *activated(call.get(7, "activation"), call),
+    ]
+
+
+def _batch_fc(call: Call) -> Priced:
+    x, weight = call.tensor(0, "input"), call.tensor(1, "w")
+    sizes = prod(x.shape[:-1]), x.shape[-1], weight.shape[-1]
+    return biased(Product(*sizes, (x.operand, weight.operand)), call.get(2, "bias"))
+
+
+def _batched_gemm(call: Call) -> Priced:
+    """Each row meets one expert's matrix, or with `trans_lhs` is summed over in one group."""
+    left, right, output = call.tensor(0, "lhs"), call.tensor(1, "rhs"), call.output
+    return [Product(*left.shape[:2], output.shape[-1], (left.operand, right.operand))]
+
+
+WITH_WEIGHTS: dict[str, Describer] = {"batch_fc": _batch_fc, "batched_gemm": _batched_gemm}
+TABLE: dict[str, Describer] = {
+    **WITH_WEIGHTS,
+    "fused_bias_act": _bias_act,
+    "fused_bias_residual_layernorm": _residual_norm("layer"),
+    "fused_rms_norm_quant": _residual_norm("rms"),
+    "fused_bias_dropout_residual_layer_norm": _bias_dropout_residual_norm,
+    "fused_dropout_add": _dropout_add,
+    **each("fused_softmax_mask fused_softmax_mask_upper_triangle", _masked_softmax),
+    "fused_rotary_position_embedding": _rotary,
+    "fused_batch_norm_act": _batch_norm_act(0),
+    "fused_bn_add_activation": _batch_norm_act(1),
+    "skip_layernorm": _skip_layernorm,
+    "add_group_norm_silu": _group_norm_silu,
+}

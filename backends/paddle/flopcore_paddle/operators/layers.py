@@ -1,0 +1,140 @@
+"""Norms, pooling, softmax, dropout and resampling."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, Literal
+
+from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, Softmax
+from flopcore.formulas.interpolation import Interpolation
+from flopcore.formulas.linear import Product
+from flopcore.formulas.norm import Norm, spectral_norm
+from flopcore.formulas.operation import PLAIN, Operation
+from flopcore.formulas.pooling import Pooling
+from flopcore_paddle.operators.call import Call, Describer, Priced, Spec, channels_and_size, each
+
+
+def _batch_norm(call: Call) -> Priced:
+    testing = call.get(5, "is_test") and not call.get(10, "trainable_statistics")
+    stored = bool(testing or call.get(9, "use_global_stats"))
+    elements = call.tensor(0, "x").stored
+    return [Norm("batch", elements, call.has(3, "scale"), call.has(4, "bias"), stored)]
+
+
+def _norm(family: Any) -> Describer:
+    def describe(call: Call) -> Priced:
+        bias = family != "rms" and call.has(2, "bias")
+        return [Norm(family, call.tensor(0, "x").size, call.has(1, "scale"), bias)]
+
+    return describe
+
+
+def spectral(weight: Spec, axis: int, iterations: int) -> Priced:
+    rows = weight.shape[axis]
+    return spectral_norm(rows, weight.size // max(rows, 1), iterations, weight.operand)
+
+
+def _spectral_norm(call: Call) -> Priced:
+    return spectral(call.tensor(0, "weight"), call.get(3, "dim"), call.get(4, "power_iters"))
+
+
+def _pooling(
+    call: Call, method: Literal["max", "average"], layout: str, kernel: Any
+) -> list[Operation]:
+    x = call.tensor(0, "x")
+    channels, size = channels_and_size(x.shape, layout)
+    output_size = channels_and_size(call.output.shape, layout)[1]
+    if type(kernel) is Spec:
+        kernel = kernel.values
+    return [Pooling(method, x.shape[0] * channels, size, output_size, kernel and tuple(kernel))]
+
+
+def _pool(call: Call) -> list[Operation]:
+    adapts = call.get(8, "global_pooling") or call.get(9, "adaptive")
+    kernel = None if adapts else call.get(1, "kernel_size")
+    method = "max" if call.get(7, "pooling_type") == "max" else "average"
+    return _pooling(call, method, call.get(6, "data_format"), kernel)  # type: ignore[arg-type]
+
+
+def _pool_with_index(call: Call) -> Priced:
+    adapts = call.get(4, "global_pooling") or call.get(5, "adaptive")
+    return _pooling(call, "max", "NCHW", None if adapts else call.get(1, "kernel_size"))
+
+
+def _fractional_pool(call: Call) -> Priced:
+    """Without a kernel size its windows tile the input."""
+    kernel = call.get(2, "kernel_size")
+    if kernel and all(kernel):
+        return _pooling(call, "max", "NCHW", kernel)
+    return [Reduction(call.tensor(0, "x").size)]
+
+
+def _lp_pool(call: Call) -> Priced:
+    return [Elementwise(call.tensor(0, "x").size), *_pool(call), Elementwise(call.output.size)]
+
+
+def _softmax(call: Call) -> Priced:
+    x = call.tensor(0, "x")
+    axis = call.get(1, "axis", -1)
+    return [Softmax(x.stored, x.shape[axis] if x.shape and isinstance(axis, int) else 1)]
+
+
+def _gumbel_softmax(call: Call) -> Priced:
+    """Two logarithms make the noise, which is added; then the temperature."""
+    x = call.tensor(0, "x")
+    return [Elementwise(x.size, 4), Softmax(x.size, x.shape[call.get(3, "axis")] if x.shape else 1)]
+
+
+def _dropout(call: Call) -> Priced:
+    active = not call.get(3, "is_test") and call.get(2, "p") != 0
+    return [Dropout(call.output.size)] if active else ()
+
+
+def _method(name: str) -> Any:
+    return "nearest" if name == "nearest" else "cubic" if "cubic" in name else "linear"
+
+
+def _interpolation(call: Call) -> Priced:
+    method = call.get(9, "interp_method") or call.name.partition("_")[0]
+    return [Interpolation(_method(method), call.output.size, len(call.output.shape) - 2)]
+
+
+def _grid_sample(call: Call) -> Priced:
+    method = _method(call.get(2, "mode", "bilinear"))
+    return [Interpolation(method, call.output.size, len(call.output.shape) - 2)]
+
+
+def _affine_grid(call: Call) -> Priced:
+    """Each point, in homogeneous coordinates, times its sample's matrix."""
+    theta, (*points, dimensions) = call.tensor(0, "input"), call.output.shape
+    return [Product(prod(points), dimensions + 1, dimensions, (PLAIN, theta.operand))]
+
+
+def _roi_align(call: Call) -> Priced:
+    """An adaptive grid depends on each box's size, and is priced as one sample per bin."""
+    samples = call.output.size * max(call.get(6, "sampling_ratio", 1), 1) ** 2
+    return [Interpolation("linear", samples, 2), Reduction(samples)]
+
+
+TABLE: dict[str, Describer] = {
+    **each("batch_norm sync_batch_norm sparse_batch_norm sparse_sync_batch_norm", _batch_norm),
+    **each("layer_norm fast_ln", _norm("layer")),
+    **each("rms_norm fast_rms_norm fused_rms_norm_ext", _norm("rms")),
+    "group_norm": _norm("group"),
+    "instance_norm": _norm("instance"),
+    "affine_channel": lambda call: [Norm("batch", call.output.size, True, True, True)],
+    "spectral_norm": _spectral_norm,
+    **each("pool2d pool3d", _pool),
+    **each("max_pool2d_with_index max_pool3d_with_index", _pool_with_index),
+    **each("fractional_max_pool2d fractional_max_pool3d", _fractional_pool),
+    "lp_pool2d": _lp_pool,
+    **each("softmax log_softmax sparse_softmax", _softmax),
+    "legacy_softmax": lambda call: [Softmax(call.output.size, call.output.shape[-1])],
+    "gumbel_softmax": _gumbel_softmax,
+    "dropout": _dropout,
+    **each("nearest_interp linear_interp bilinear_interp bicubic_interp", _interpolation),
+    **each("trilinear_interp interp_antialias", _interpolation),
+    "grid_sample": _grid_sample,
+    "affine_grid": _affine_grid,
+    "roi_align": _roi_align,
+}

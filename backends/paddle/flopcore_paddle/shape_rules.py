@@ -1,0 +1,168 @@
+"""Output shapes where Paddle's own inference has no answer, or accepts what its kernel refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import paddle
+
+from flopcore import _shapes
+from flopcore._errors import ShapeError
+from flopcore.formulas.einsum import parse_equation
+from flopcore_paddle import indexing
+from flopcore_paddle.inference import Unknown, infer
+from flopcore_paddle.operators.call import Call, Spec
+from flopcore_paddle.operators.elementwise import LEGACY_ACTIVATIONS
+from flopcore_paddle.tensors import DTYPES, dtype_of
+
+Function = Callable[..., Any]
+_COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal".split()
+BROADCASTING = (
+    "add subtract multiply divide floor_divide remainder elementwise_pow maximum minimum".split()
+    + _COMPARISONS
+)
+# Inference gives these a bound or a guess, if anything.
+_NEED_VALUES = frozenset(
+    """nonzero masked_select unique unique_consecutive bincount nms matrix_nms multiclass_nms3
+    generate_proposals distribute_fpn_proposals collect_fpn_proposals segment_pool run_program
+    repeat_interleave_with_tensor_index class_center_sample viterbi_decode ctc_align lstsq print
+    _run_custom_op _run_python_op""".split()
+)
+
+
+def predict(function: Function, call: Call) -> Any:
+    """The results of a call as `Spec`s, nested as the operator returns them."""
+    name = call.name.rstrip("_")
+    if name in BROADCASTING:
+        return _broadcast(function, call)
+    if rule := _RULES.get(name):
+        return rule(call)
+    if name in _NEED_VALUES or any(spec.density != 1 and "sparse" in name for spec in call.inputs):
+        raise Unknown
+    if check := _CHECKS.get(name):
+        check(call)
+    return infer(function, call)
+
+
+def _broadcast(function: Function, call: Call) -> Spec:
+    """The dtype comes from trying the operator on single elements, as promotion is intricate."""
+    inputs = call.inputs
+    shape = _shapes.broadcast(*[spec.shape for spec in inputs])
+
+    def sample(value: Any) -> Any:
+        if type(value) is not Spec:
+            return value
+        return paddle.ones([1] * bool(value.shape), DTYPES[value.dtype])
+
+    try:
+        result = function(*map(sample, call.args), **{k: sample(v) for k, v in call.kwargs.items()})
+    except RuntimeError as error:
+        if not lacks_kernel(error):
+            raise
+        dtypes = [spec.dtype for spec in inputs if spec.inexact] or [inputs[0].dtype]
+        widest = "float32" if "float32" in dtypes else dtypes[0]
+        return Spec(shape, "bool" if call.name.rstrip("_") in _COMPARISONS else widest)
+    if not isinstance(result, paddle.Tensor):
+        raise Unknown
+    return Spec(shape, dtype_of(result))
+
+
+def lacks_kernel(error: BaseException) -> bool:
+    return "kernel" in str(error) and "not registered" in str(error)
+
+
+def _product(x: Spec, y: Spec, flip_x: bool = False, flip_y: bool = False) -> Spec:
+    autocast = paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0
+    complex_one = [spec.dtype for spec in (x, y) if spec.operand.complex]
+    if x.dtype != y.dtype and not (complex_one or (autocast and x.inexact and y.inexact)):
+        raise TypeError(f"{x.dtype} and {y.dtype} cannot be multiplied")
+    left, right = (
+        (*spec.shape[:-2], *spec.shape[:-3:-1]) if flip else spec.shape
+        for spec, flip in ((x, flip_x), (y, flip_y))
+    )
+    dtype = complex_one[0] if complex_one else "int32" if x.dtype == "int8" else x.dtype
+    return Spec(_shapes.matmul(left, right), dtype)
+
+
+def _matmul(call: Call) -> Spec:
+    flips = call.get(2, "transpose_x", False), call.get(3, "transpose_y", False)
+    return _product(call.tensor(0, "x"), call.tensor(1, "y"), *flips)
+
+
+def _linear(call: Call) -> Spec:
+    flip = call.get(3, "transpose_weight", False)
+    result = _product(call.tensor(0, "input"), call.tensor(1, "weight"), False, flip)
+    bias = call.get(2, "bias")
+    return Spec(_shapes.broadcast(result.shape, bias.shape), result.dtype) if bias else result
+
+
+def _einsum(call: Call) -> tuple[Spec, None, None]:
+    operands, equation = call.args
+    terms, output = parse_equation(equation, [spec.shape for spec in operands])
+    sizes: dict[str, int] = {}
+    for term, spec in zip(terms, operands, strict=True):
+        for label, size in zip(term, spec.shape, strict=True):
+            sizes[label] = _shapes.broadcast([sizes.get(label, 1)], [size])[0]
+    return Spec(tuple(sizes[label] for label in output), operands[0].dtype), None, None
+
+
+def _rnn(call: Call) -> tuple[Spec, None, list[Spec]]:
+    x, states, _, lengths, _, _, both, input_size, hidden, layers = call.args[:10]
+    states = [states] if type(states) is Spec else states
+    if len(x.shape) != 3 or x.shape[2] != input_size:
+        raise ShapeError(f"the layer expects 3 dimensions and {input_size} features")
+    expected = (layers * (1 + both), x.shape[1], hidden)
+    if any(state.shape != expected for state in states):
+        raise ShapeError(f"the initial state should have shape {expected}")
+    if lengths and lengths.shape != x.shape[1:2]:
+        raise Unknown
+    output = Spec((*x.shape[:2], hidden * (1 + both)), x.dtype)
+    return output, None, [Spec(expected, x.dtype) for _ in states]
+
+
+def _same(call: Call) -> Spec:
+    return Spec(*call.inputs[0][:2])
+
+
+def _cast(call: Call) -> Spec:
+    dtype = call.get(1, "dtype")
+    if isinstance(dtype, paddle.base.core.VarDesc.VarType):
+        dtype = paddle.pir.core.vartype_to_datatype[dtype]
+    names = (name for name, known in DTYPES.items() if known.name == dtype.name)
+    return Spec(call.tensor(0, "x").shape, max(names, key=lambda name: name != "uint16"))
+
+
+def _check_inner_sizes(first: int) -> Callable[[Call], None]:
+    def check(call: Call) -> None:
+        _shapes.matmul(call.tensor(first, "x").shape, call.tensor(first + 1, "y").shape)
+
+    return check
+
+
+def _check_lookup(call: Call) -> None:
+    if call.tensor(0, "x").inexact:
+        raise TypeError("embedding needs integer indices")
+
+
+_RULES: dict[str, Callable[[Call], Any]] = {
+    "matmul": _matmul,
+    "sparse_matmul": _matmul,
+    "linear": _linear,
+    "linear_v2": _linear,
+    "einsum": _einsum,
+    "rnn": _rnn,
+    "cast": _cast,
+    "getitem": indexing.indexed,
+    "setitem": indexing.assigned,
+    **dict.fromkeys([*LEGACY_ACTIVATIONS, "legacy_softmax"], _same),
+    **dict.fromkeys(
+        "clone detach contiguous _copy_to copy set_value assign assign_out share_data".split(),
+        _same,
+    ),
+}
+_CHECKS: dict[str, Callable[[Call], None]] = {
+    "addmm": _check_inner_sizes(1),
+    "baddbmm": _check_inner_sizes(1),
+    "embedding": _check_lookup,
+}

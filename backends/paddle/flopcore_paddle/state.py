@@ -1,0 +1,145 @@
+"""Putting a model in the mode to count, and afterwards back as it was."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+import paddle
+
+from flopcore._snapshot import Snapshot
+from flopcore._structure import Node
+from flopcore._threads import Shared
+from flopcore_paddle.tensors import storage_of
+
+_Layer = paddle.nn.Layer
+_REGISTRIES = (
+    "_parameters",
+    "_buffers",
+    "_sub_layers",
+    "_forward_pre_hooks",
+    "_forward_post_hooks",
+)
+_BUFFER_NAMES = "_non_persistable_buffer_names_set"
+_PADDLES_OWN = frozenset(vars(_Layer())) - {_BUFFER_NAMES}
+
+
+@contextmanager
+def _kept_generators() -> Iterator[None]:
+    devices = {"cpu", paddle.device.get_device()}
+    states = {device: paddle.get_rng_state(device) for device in devices}
+    try:
+        yield
+    finally:
+        for device, state in states.items():
+            paddle.set_rng_state(state, device)
+
+
+@contextmanager
+def _without_batch_norm_warning() -> Iterator[None]:
+    """Paddle warns of nothing whenever batch norm runs in training. The other filters stay."""
+    warnings.filterwarnings("ignore", "When training, we now always track", module="paddle")
+    entry = warnings.filters[0]
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            warnings.filters.remove(entry)  # type: ignore[attr-defined]
+
+
+_generators = Shared(_kept_generators)
+_quiet = Shared(_without_batch_norm_warning)
+
+
+class State:
+    """Tensors are copied only just before something writes to them."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._layers = [node.layer for node in nodes]
+        self._snapshot = Snapshot(paddle.Tensor, _Layer)
+        # Most of a layer's registries are empty, and these need no copy.
+        self._empty: list[Any] = []
+        self.tensors: list[Any] = self._snapshot.tensors
+        for layer in self._layers:
+            self._keep_layer(layer)
+        self._flags = [(tensor, tensor.stop_gradient) for tensor in self.tensors]
+        self._by_storage: dict[int, list[Any]] | None = None
+        self._copies: list[tuple[Any, Any, Any]] = []
+
+    def _keep_layer(self, layer: Any) -> None:
+        snapshot, attributes = self._snapshot, vars(layer)
+        snapshot.keep_entries(attributes)
+        for key in _REGISTRIES:
+            if registry := attributes[key]:
+                snapshot.keep_entries(registry)
+            else:
+                self._empty.append(registry)
+        for key in _REGISTRIES[:2]:
+            self.tensors += [one for one in attributes[key].values() if one is not None]
+        # The built-in layers' lists are settings that no forward pass changes.
+        if not type(layer).__module__.startswith("paddle.nn.layer."):
+            snapshot.keep([attributes[key] for key in attributes.keys() - _PADDLES_OWN])
+        elif attributes[_BUFFER_NAMES]:
+            snapshot.keep([attributes[_BUFFER_NAMES]])
+        else:
+            self._empty.append(attributes[_BUFFER_NAMES])
+
+    def keep(self, inputs: Any) -> None:
+        """Protect the user's arguments too."""
+        known = len(self.tensors)
+        self._snapshot.keep([inputs])
+        self._flags += [(tensor, tensor.stop_gradient) for tensor in self.tensors[known:]]
+
+    def before_write(self, target: Any) -> None:
+        if self._by_storage is None:
+            self._by_storage = {}
+            for tensor in self.tensors:
+                self._by_storage.setdefault(storage_of(tensor), []).append(tensor)
+            self._by_storage.pop(0, None)
+        for tensor in self._by_storage.pop(storage_of(target), ()):
+            # The alias keeps the shape and the storage, which a write may swap for another.
+            alias = paddle.Tensor()
+            alias.get_tensor()._share_data_with(tensor.get_tensor())
+            copy = paddle.Tensor()
+            copy.get_tensor()._copy_from(alias.get_tensor(), tensor.place)
+            self._copies.append((tensor, alias, copy))
+
+    @contextmanager
+    def switched(self, training: bool) -> Iterator[None]:
+        tracer = paddle.base.framework._dygraph_tracer()
+        tracer_mode = tracer._train_mode
+        try:
+            with _generators, _quiet if training else nullcontext():
+                self._switch(training)
+                yield
+        finally:
+            tracer._train_mode = tracer_mode
+            self._restore()
+
+    def _switch(self, training: bool) -> None:
+        model, method = self._layers[0], "train" if training else "eval"
+        for layer in self._layers:
+            vars(layer)["training"] = training
+            # The fused kernel crashes the process when a bias is missing.
+            if "_all_weights" in vars(layer) and _lacks_biases(layer):
+                vars(layer)["could_use_cudnn"] = False
+        # A model may keep some of its layers frozen this way.
+        if getattr(type(model), method) is not getattr(_Layer, method):
+            getattr(model, method)()
+
+    def _restore(self) -> None:
+        for tensor, alias, copy in self._copies:
+            alias.get_tensor()._copy_from(copy.get_tensor(), alias.place)
+            tensor.get_tensor()._share_data_with(alias.get_tensor())
+        for tensor, flag in self._flags:
+            if tensor.stop_gradient != flag:
+                tensor.stop_gradient = flag
+        for registry in filter(None, self._empty):
+            registry.clear()
+        self._snapshot.restore()
+
+
+def _lacks_biases(layer: Any) -> bool:
+    return len(layer._parameters) < 4 * layer.num_layers * layer.num_directions

@@ -1,0 +1,52 @@
+"""For skip_zeros: which tensors come from weights alone, and how many of their elements count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from fractions import Fraction
+from math import prod
+from typing import Any
+
+import paddle
+
+from flopcore import _nested
+from flopcore_paddle.arguments import Arguments
+from flopcore_paddle.tensors import Parameter, nonzeros
+
+
+class Zeros:
+    """A zero in an activation is luck; one in `weight * mask` is pruning."""
+
+    def __init__(self, held: Iterable[Any]) -> None:
+        # Tensors that no input went into, by id, each with whether a weight did.
+        self._fixed = {id(tensor): (tensor, isinstance(tensor, Parameter)) for tensor in held}
+        self._densities: dict[int, Fraction] = {}
+
+    def fixed(self, arguments: Arguments) -> bool:
+        """Whether the call works on weights and constants only, so that it must run for real."""
+        return self._constant(arguments) and self._weighty(arguments.tensors)
+
+    def follow(self, arguments: Arguments, result: Any) -> None:
+        constant, weighty = self._constant(arguments), self._weighty(arguments.tensors)
+        for tensor in _nested.find(result, paddle.Tensor):
+            self._densities.pop(id(tensor), None)
+            if constant:
+                self._fixed[id(tensor)] = tensor, weighty
+            else:
+                self._fixed.pop(id(tensor), None)
+
+    def density(self, tensor: Any) -> Fraction | int:
+        if not self._weighty([tensor]):
+            return 1
+        if id(tensor) not in self._densities:
+            self._densities[id(tensor)] = Fraction(nonzeros(tensor), max(prod(tensor.shape), 1))
+        return self._densities[id(tensor)]
+
+    def _constant(self, arguments: Arguments) -> bool:
+        # `to_tensor` is no operator, so a scalar made by it is known only by its lack of shape.
+        return not arguments.valueless and all(
+            id(tensor) in self._fixed or not tensor.shape for tensor in arguments.tensors
+        )
+
+    def _weighty(self, tensors: Iterable[Any]) -> bool:
+        return any(id(one) in self._fixed and self._fixed[id(one)][1] for one in tensors)
