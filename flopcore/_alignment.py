@@ -27,12 +27,11 @@ def align(
     """
     shorter = min(len(left), len(right))
     head = next((n for n in range(shorter) if left[n] != right[n]), shorter)
-    tail = next((n for n in range(shorter - head) if left[~n] != right[~n]), shorter - head)
-    middle = _moves(left[head : len(left) - tail], right[head : len(right) - tail], weights, gap)
+    moves = [_BOTH] * head + _moves(left[head:], right[head:], weights, gap)
     lefts, rights = iter(range(len(left))), iter(range(len(right)))
     return [
         (None if move == _RIGHT_ONLY else next(lefts), None if move == _LEFT_ONLY else next(rights))
-        for move in [_BOTH] * head + middle + [_BOTH] * tail
+        for move in moves
     ]
 
 

@@ -127,7 +127,9 @@ def compare(left: Any, right: Any, shape: Any = None, **options: Any) -> Compari
     for index, side in enumerate(sides):
         if isinstance(side, Report):
             continue
-        own = options | ({"model_options": None} if named and not _is_name(side) else {})
+        own: dict[str, Any] = options | (
+            {"model_options": None} if named and not _is_name(side) else {}
+        )
         if reports and not _is_name(side) and {"shape", "args", "kwargs"}.isdisjoint(given):
             shape = _shapes_of(reports[0])
         sides[index] = count(side, shape, **own)

@@ -137,19 +137,22 @@ def _applied_flops(part: Part) -> int:
 
 
 def _pieces(group: list[Part], partners: list[Part]) -> dict[Part | None, Part]:
-    """For each partner, the piece of `group` that equals it. The first has the other FLOPs."""
+    """For each partner, the piece of `group` that equals it."""
     host, *idle = group
     lenders: dict[int, list[Branch]] = defaultdict(list)
     for part in reversed(idle):
         lenders[part.params].append(part.branch)
-    pieces: dict[Part | None, Part] = {}
-    for partner in partners:
-        piece = replace(host, params=partner.params, macs=partner.macs, flops=2 * partner.macs)
-        if pieces and host.backward_macs is not None:
-            piece.backward_macs = piece.backward_flops = 0
-        if not pieces:
-            piece.flops += host.flops - 2 * host.macs
-        if lenders[partner.params]:
-            piece.branch = lenders[partner.params].pop()
-        pieces[partner] = piece
-    return pieces
+    pieces = [replace(host, params=partner.params, macs=partner.macs) for partner in partners]
+    for piece in pieces:
+        if lenders[piece.params]:
+            piece.branch = lenders[piece.params].pop()
+    # Which piece did the other work is not known. Each takes what its partner did while that
+    # lasts, and the last takes the rest.
+    for name in ("flops", "backward_macs", "backward_flops"):
+        if (rest := getattr(host, name)) is None:
+            continue
+        for piece, partner in zip(pieces, partners, strict=True):
+            share = rest if piece is pieces[-1] else min(rest, getattr(partner, name) or 0)
+            setattr(piece, name, share)
+            rest -= share
+    return dict(zip(partners, pieces, strict=True))

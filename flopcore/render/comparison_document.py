@@ -44,8 +44,11 @@ def comparison_document(comparison: Comparison, view: View) -> Document:
         tables.append(conventions_table(reports, _SIDES))
     charts = []
     if view.layout == "tree":
-        charts = [by_block(report, f"by block, {side.lower()}") for side, report in sides]
-        charts.append(by_operation(reports, _SIDES))
+        charts = [
+            by_block(reports[0], "by block, left"),
+            by_block(reports[1], "by block, right")._replace(colour=1),
+            by_operation(reports, _SIDES),
+        ]
     notes = [note for side, one in sides for note in caveats(one, f" on the {side.lower()}")]
     left, right = ([shape for _, shape, _ in report._inputs] for report in reports)
     if left and right and left != right:
@@ -66,7 +69,7 @@ def _verdict(comparison: Comparison) -> Verdict:
     gaps = [side.lower() for side, one in zip(_SIDES, reports, strict=True) if not one.complete]
     if first is None:
         word = "Equal as far as counted" if gaps else "Equal"
-        text = f"{word}: MACs and parameters match in every row ({len(rows):,})"
+        text = f"{word}: MACs and parameters match in {len(rows):,} of {counted(len(rows), 'row')}"
     else:
         names = " vs ".join(layer_label(one.name) for one in (first.left, first.right) if one)
         share = f"{sum(not row.equal for row in rows):,} of {counted(len(rows), 'row')}"
@@ -85,8 +88,8 @@ def _totals(left: Report, right: Report) -> Table:
     rows = []
     for key, fact in max(ours, theirs, key=len).items():
         cells: list[Cell] = [fact.label]
-        for side in (ours, theirs):
-            cells += [side[key].value, side[key].rounded] if key in side else [None, None]
+        for known in (ours, theirs):
+            cells += [known[key].value, known[key].rounded] if key in known else [None, None]
         change = theirs[key].value - ours[key].value if key in ours and key in theirs else None
         cells += [f"{change:+,}" if change else change, None]
         if change and ours[key].value:

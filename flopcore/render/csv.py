@@ -29,7 +29,7 @@ def write(document: Document) -> str:
     records[:1] = [(records[0] if records else {}) | extras]
 
     output = io.StringIO()
-    # Quoted, so that a spreadsheet that splits at semicolons cannot start a cell inside a name.
+    # Quotes tell a reader that the layer 1.10 is a name and not a number.
     writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     output.write(",".join(keys | extras) + "\n")
     writer.writerows([_cell(record.get(key)) for key in keys | extras] for record in records)

@@ -76,6 +76,8 @@ class Chart(NamedTuple):
     title: str
     bars: Sequence[tuple[str, Sequence[int]]]
     series: Sequence[str] = ("",)
+    # The first series' colour, for a chart of only the second of two sides.
+    colour: int = 0
 
 
 class Verdict(NamedTuple):

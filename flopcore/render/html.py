@@ -12,8 +12,8 @@ from flopcore.render.units import percent, readable, visible
 # Browsers stop nesting elements at about 500, so deeper rows are only indented.
 _DEEPEST_FOLD = 200
 _DEEPEST_INDENT = 16
-# Longer cells wrap.
-_WIDEST = 64
+# Names longer than this may wrap, as may other text of half this length.
+_WIDEST = 56
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -66,7 +66,7 @@ def _chart(chart: Chart) -> str:
     for label, values in chart.bars:
         for index, value in enumerate(values):
             name = "" if index else _escaped(label)
-            bar = f'<i class="s{index}" style="width:{value / longest:.1%}"></i>'
+            bar = f'<i class="s{chart.colour + index}" style="width:{value / longest:.1%}"></i>'
             lines.append(
                 f'<span class="label" title="{name}">{name}</span><span>{bar}</span>'
                 f'<span class="number" title="{value:,}">{readable(value)}</span>'
@@ -82,12 +82,12 @@ def _table(table: Table) -> str:
         f'<span class="{column.kind}">{_escaped(column.title)}</span>' for column in table.columns
     )
     widths = [_width(table, index) for index in range(len(table.columns))]
-    stretch = [n for n, column in enumerate(table.columns) if column.kind == "name"] or [0]
-    template = " ".join(
-        f"minmax({width}ch,1fr)" if index in stretch else f"{width}ch"
-        for index, width in enumerate(widths)
-    )
-    style = f"--columns:{template};min-width:{sum(widths) + 2 * len(widths) + 2}ch"
+    least = [
+        width if column.numeric else min(width, _WIDEST if column.kind == "name" else _WIDEST // 2)
+        for width, column in zip(widths, table.columns, strict=True)
+    ]
+    template = " ".join(map("minmax({}ch,{}fr)".format, least, widths))
+    style = f"--columns:{template};min-width:{sum(least) + 2 * len(least) + 2}ch"
     title = f"<h2>{_escaped(table.title)}</h2>" if table.title else ""
     return "\n".join(
         [
@@ -107,8 +107,7 @@ def _width(table: Table, index: int) -> int:
     for row in table.rows:
         indent = 2 + 2 * min(row.depth, _DEEPEST_INDENT) if index == 0 else 0
         lengths.append(indent + len(typeset(row.cells[index], column)))
-    longest = max(lengths)
-    return longest if column.numeric else min(longest, _WIDEST if index == 0 else _WIDEST // 2)
+    return max(*lengths, 1)
 
 
 def _rows(table: Table) -> Iterator[str]:

@@ -15,6 +15,11 @@ _PAGE_ROWS = 60
 _DEEPEST_INDENT = 12
 # Text longer than this is set as a paragraph.
 _LONG_TEXT = 40
+_OPENING = r"""% Needs booktabs. If graphicx is loaded too, a wide table is scaled to fit.
+\begingroup\scriptsize\raggedright\setlength{\tabcolsep}{3pt}
+\def\flopcorefit{\leavevmode\ifdim\wd8>\linewidth
+  \ifdefined\resizebox\resizebox{\linewidth}{!}{\box8}\else\makebox[\linewidth]{\box8}\fi
+  \else\box8\fi\par\medskip}"""
 _COMMANDS = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     # Braces keep these from being read as options of the previous line's end, or as ligatures.
@@ -40,9 +45,7 @@ def write(document: Document) -> str:
     blocks += map(_paragraph, document.notes)
     if document.verdict:
         blocks.append(_paragraph(document.verdict.text, bold=True))
-    opening = [r"% Needs \usepackage{booktabs}", r"\begingroup\scriptsize\raggedright"]
-    opening.append(r"\setlength{\tabcolsep}{3pt}")
-    return "\n".join([*opening, *blocks, r"\endgroup"]) + "\n"
+    return "\n".join([_OPENING, *blocks, r"\endgroup"]) + "\n"
 
 
 def _paragraph(text: str, bold: bool = False) -> str:
@@ -56,10 +59,10 @@ def _tabulars(table: Table) -> Iterator[str]:
     alignment = "".join(_alignment(table, index) for index in range(len(table.columns)))
     heading = " & ".join(_escaped(column.title) for column in table.columns)
     for start in range(0, len(table.rows), _PAGE_ROWS):
-        yield rf"\smallskip\begin{{tabular}}{{@{{}}{alignment}@{{}}}}"
+        yield rf"\smallskip\setbox8\hbox{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}"
         yield from (r"\toprule", rf"{heading} \\", r"\midrule")
         yield from (_line(row, table.columns) for row in table.rows[start : start + _PAGE_ROWS])
-        yield from (r"\bottomrule", r"\end{tabular}\par\medskip")
+        yield from (r"\bottomrule", r"\end{tabular}}\flopcorefit")
 
 
 def _alignment(table: Table, index: int) -> str:
@@ -85,8 +88,9 @@ def _escaped(text: str) -> str:
 def _letter(letter: str) -> str:
     if letter in _COMMANDS or letter.isascii():
         return _COMMANDS.get(letter, letter)
-    base, *marks = unicodedata.normalize("NFD", letter)
-    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    parts = unicodedata.normalize("NFD", letter)
+    base, accent = parts[0], parts[1:]
+    if base.isascii() and base.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{base}}}"
     # pdfLaTeX stops at a character that its fonts lack, so it is spelt out.
     return _COMMANDS["\\"] + ascii(letter)[2:-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from flopcore._report import Report
 from flopcore._tree import Branch, grow
+from flopcore.formulas.operation import Shape
 from flopcore.render.document import Cell, Column, Row, Table, View, without_empty_columns
 from flopcore.render.outline import FIGURES, Entry, figures, fitted, fitting_depth, outline
 from flopcore.render.units import counted, layer_label, listed, shapes_text
@@ -19,16 +20,20 @@ _LAYER_COLUMNS = (
     Column("Calls", "calls", "number"),
 )
 _SHARE_COLUMN = Column("Share", "share", "share")
-_SHAPES_SHOWN = 2
+# Longer lists of shapes are cut to their first.
+_SHAPES_WIDTH = 18
+# In the default table, a longer path is cut to its last step.
+_NAME_WIDTH = 24
 
 
 def layer_table(report: Report, view: View, title: str = "") -> tuple[Table, list[str]]:
     """The table, and the notes that explain it."""
-    builder = _Builder(report)
+    fit = view.depth is None and view.layout == "page"
+    builder = _Builder(report, short_names=fit)
     if view.layout == "data":
         return builder.records(title, view.depth), []
     root, depth = builder.root, view.depth
-    if depth is None and view.layout == "page":
+    if fit:
         entries, depth = fitted(root)
     else:
         entries = list(outline(root, depth))
@@ -40,8 +45,9 @@ def layer_table(report: Report, view: View, title: str = "") -> tuple[Table, lis
 
 
 class _Builder:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, short_names: bool) -> None:
         self.report = report
+        self.short_names = short_names
         self.root = grow(report.layers)
         self.figure_columns = FIGURE_COLUMNS[: 3 if report.backward_macs is None else 5]
         self.ignored = set(report._ignored)
@@ -53,7 +59,7 @@ class _Builder:
     def row(self, entry: Entry, depth: int | None, with_calls: bool, is_open: bool) -> Row:
         values = entry.figures()[: len(self.figure_columns)]
         missing = self._missing(entry, depth)
-        cells = _describe(entry)
+        cells = _describe(entry, self.short_names)
         if not with_calls:
             cells[-1] = None
         cells += [*values, self._share(values), self._note(entry, missing)]
@@ -119,18 +125,28 @@ def _covered(entry: Entry, depth: int | None) -> list[Branch]:
     return [inner for branch in entry.branches for inner in branch.walk()]
 
 
-def _describe(entry: Entry) -> list[Cell]:
+def _brief(shapes: tuple[Shape, ...]) -> str:
+    text = shapes_text(shapes)
+    if len(shapes) > 1 and len(text) > _SHAPES_WIDTH:
+        return f"{shapes_text(shapes[:1])} +{len(shapes) - 1}"
+    return text
+
+
+def _describe(entry: Entry, short_names: bool) -> list[Cell]:
     """The cells under _LAYER_COLUMNS."""
     first, last = entry.branches[0], entry.branches[-1]
     layer = first.layer
+    name = layer_label(layer.name)
+    if short_names and len(name) > _NAME_WIDTH:
+        name = name.removeprefix(layer._parent or "")
     if entry.kind == "layer":
         idle = not (layer.calls or layer.flops or first.children)
-        inputs = "(not called)" if idle else shapes_text(layer.input_shapes, _SHAPES_SHOWN)
-        outputs = shapes_text(layer.output_shapes, _SHAPES_SHOWN)
-        return [layer_label(layer.name), layer.type, inputs, outputs, layer.calls or None]
+        inputs = "(not called)" if idle else _brief(layer.input_shapes)
+        outputs = _brief(layer.output_shapes)
+        return [name, layer.type, inputs, outputs, layer.calls or None]
     if entry.kind in ("own", "shared"):
         return [f"({entry.kind})", "", "", "", None]
-    span = f"{layer.name} ... {last.layer.name.rpartition('.')[2]}"
+    span = f"{name} ... {last.layer.name.rpartition('.')[2]}"
     if entry.kind == "others":
         return [span, f"({counted(len(entry.branches), 'layer')})", "", "", None]
     times = len(entry.branches) // entry.period

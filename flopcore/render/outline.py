@@ -13,9 +13,9 @@ FIGURES = ("params", "macs", "flops", "backward_macs", "backward_flops")
 # A table at the default depth has at most this many rows, and goes no deeper than this.
 _ROWS = 60
 _DEEPEST = 8
-# A run is folded if it repeats a pattern of up to _PERIOD siblings for _RUN siblings or more.
+# A run is folded if it repeats a pattern of up to _PERIOD siblings and holds _RUN layers or more.
 _PERIOD = 8
-_RUN = 3
+_RUN = 6
 
 
 class Entry(NamedTuple):
@@ -113,9 +113,10 @@ def _folded(siblings: list[Branch], looks: dict[Branch, int]) -> Iterator[Entry]
     while start < len(keys):
         periods = range(1, min(shown, _PERIOD) + 1)
         period = max(periods, key=lambda period: _repeats(keys, start, period), default=0)
-        if period and (length := _repeats(keys, start, period)) >= _RUN:
-            yield Entry("alike", siblings[start : start + length], depth, period)
-            start, shown = start + length, 0
+        run = siblings[start : start + _repeats(keys, start, period)] if period else []
+        if len(run) > 1 and sum(1 + len(branch.children) for branch in run) >= _RUN:
+            yield Entry("alike", run, depth, period)
+            start, shown = start + len(run), 0
         else:
             yield Entry("layer", [siblings[start]], depth)
             start, shown = start + 1, shown + 1

@@ -48,12 +48,12 @@ def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
-def shapes_text(shapes: Sequence[Shape], most: int | None = None) -> str:
-    return listed([shape_text(shape) for shape in shapes], most)
+def shapes_text(shapes: Sequence[Shape]) -> str:
+    return ", ".join(map(shape_text, shapes))
 
 
-def listed(items: Sequence[str], most: int | None = None) -> str:
-    rest = len(items[most:]) if most else 0
+def listed(items: Sequence[str], most: int) -> str:
+    rest = len(items[most:])
     return ", ".join(items[:most]) + (f" and {rest:,} more" if rest else "")
 
 
