@@ -1,16 +1,167 @@
-"""Building the model that a name stands for."""
+"""Which model a name stands for."""
 
 from __future__ import annotations
 
+import importlib
+import os
+import re
 from collections.abc import Mapping
+from pathlib import Path
+from reprlib import repr as brief
 from typing import Any
 
+from flopcore import _user_code
+from flopcore._adapters import ADAPTERS, require
+from flopcore._building import did_you_mean, undisturbed
 from flopcore._errors import InputError
 from flopcore._source import Source
+
+# Prefix → the framework, and the function of its adapter's `zoo` module that builds the model.
+_ZOOS = {
+    "torchvision": ("torch", "from_torchvision"),
+    "timm": ("torch", "from_timm"),
+    "paddle": ("paddle", "from_paddle_vision"),
+}
+_PREFIXES = (*_ZOOS, "hf")
+_OTHER_SPELLINGS = {
+    "torch": "torchvision", "pytorch": "torchvision", "tv": "torchvision",
+    "paddlepaddle": "paddle", "huggingface": "hf", "transformers": "hf", "hf-hub": "hf",
+}  # fmt: skip
+_HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
+_WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pdparams", ".pdiparams")
+_FORMS = (
+    "A model's name is torchvision:NAME, timm:NAME, paddle:NAME, hf:ORG/NAME, "
+    "package.module:name, path/file.py:name, or the path of an exported model."
+)
 
 
 def resolve(model: Any, options: Mapping[str, Any] | None) -> Source:
     """`model` itself, or the model that it names."""
+    if options is not None and not (
+        isinstance(options, Mapping) and all(isinstance(key, str) for key in options)
+    ):
+        raise InputError(f"model_options must map argument names to values; got {brief(options)}.")
+    if not isinstance(model, (str, os.PathLike)):
+        if options:
+            raise InputError(
+                "model_options is for a model given by name; this one is already built."
+            )
+        return Source(model)
+    name = os.fsdecode(model)
+    source = _named(name, dict(options or {}))
+    return source if source.name else source._replace(name=name)
+
+
+def _named(name: str, options: dict[str, Any]) -> Source:
+    prefix, colon, rest = name.partition(":")
+    if colon and prefix in _ZOOS:
+        framework, function = _ZOOS[prefix]
+        with undisturbed():
+            require(prefix, "all" if prefix != framework else framework)
+        return _call(framework, "zoo", function, rest, options)
+    if colon and prefix == "hf":
+        return _from_hub(rest, options)
+    if _HUB_URL.match(name):
+        return _from_hub(name, options)
+    if "://" in name:
+        # The rest of a URL may hold a password.
+        raise InputError(f"The only URLs that name a model are huggingface.co's. {_FORMS}")
+    path = Path(os.path.expanduser(name))
+    # The last colon, and only before a Python name: a Windows drive has a colon too.
+    place, _, attribute = name.rpartition(":")
+    if place and _is_dotted(attribute) and not os.path.exists(path):
+        if place.lower().endswith(".py"):
+            return _user_code.from_file(place, attribute, options)
+        if _is_dotted(place) and not _looks_exported(path):
+            return _user_code.from_module(place, attribute, options, _prefix_hint(name))
+    return _from_path(name, path, options)
+
+
+def _from_hub(name: str, options: dict[str, Any]) -> Source:
+    if not name:
+        raise InputError("hf: needs a model's name, such as hf:openai-community/gpt2, or a folder.")
+    with undisturbed():
+        require("torch", "hf")
+        require("transformers", "hf")
+    return _call("torch", "hf.named", "source", name, options)
+
+
+def _from_path(name: str, path: Path, options: dict[str, Any]) -> Source:
+    if not name or not os.path.exists(path):
+        raise InputError(_unknown(name, path))
+    if path.suffix.lower() == ".pt2":
+        framework = "torch"
+    elif _is_paddle_export(path):
+        framework = "paddle"
+    else:
+        raise InputError(_not_a_model(name, path))
     if options:
-        raise InputError("model_options is for a model given by name; this one is already built.")
-    return Source(model)
+        raise InputError(f"{name} is already built, so model options can have no effect.")
+    with undisturbed():
+        require(framework, framework)
+    return _call(framework, "graphs.files", "source", path)
+
+
+def _is_paddle_export(path: Path) -> bool:
+    from flopcore._saved import is_saved_report
+
+    if path.is_dir():
+        files = [*path.glob("*.pdmodel"), *path.glob("*.json")]
+        return any(_is_paddle_export(file) for file in files if file.is_file())
+    suffix = path.suffix.lower()
+    return suffix == ".pdmodel" or (suffix == ".json" and not is_saved_report(path))
+
+
+def _not_a_model(name: str, path: Path) -> str:
+    suffix = path.suffix.lower()
+    if path.name == "config.json" or os.path.isfile(path / "config.json"):
+        return f"{name} looks like a Hugging Face model: name it hf:{name}"
+    if path.is_dir():
+        return f"The folder {name} holds no Paddle inference model and no config.json."
+    if suffix == ".py":
+        return f"Say which model of the file to count: {name}:NAME.{_user_code.offer(path)}"
+    if suffix == ".json":
+        return f"{name} is not an exported model. If it is a saved report, use flopcore.load."
+    if suffix in _WEIGHT_FILES:
+        return (
+            f"{name} is a checkpoint, which flopcore does not open. Name the code that builds "
+            f"the model, as path/file.py:name, or an exported model."
+        )
+    return f"{name} is not a .pt2 file or a Paddle inference model. {_FORMS}"
+
+
+def _unknown(name: str, path: Path) -> str:
+    if hint := _prefix_hint(name):
+        return f"Unknown model {name!r}.{hint}"
+    if _looks_exported(path) or path.suffix.lower() in (".py", *_WEIGHT_FILES):
+        return f"There is no file {name}."
+    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        return f"There is no file or folder {name}. For a model on the hub, write hf:{name}"
+    if re.fullmatch(r"\w[\w.-]*", name):
+        return (
+            f"Say where the model {name!r} comes from: torchvision:{name}, timm:{name}, "
+            f"paddle:{name}, hf:{name}, or path/file.py:{name}."
+        )
+    return f"Unknown model {name!r}. {_FORMS}"
+
+
+def _prefix_hint(name: str) -> str:
+    prefix, colon, rest = name.partition(":")
+    if not colon:
+        return ""
+    prefix = _OTHER_SPELLINGS.get(prefix.lower(), prefix)
+    return did_you_mean(prefix, _PREFIXES, lambda known: f"{known}:{rest}")
+
+
+def _looks_exported(path: Path) -> bool:
+    return path.suffix.lower() in (".pt2", ".pdmodel", ".json")
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
+
+
+def _call(framework: str, module: str, function: str, *arguments: Any) -> Source:
+    adapter = importlib.import_module(f"{ADAPTERS[framework]}.{module}")
+    source: Source = getattr(adapter, function)(*arguments)
+    return source
