@@ -5,6 +5,7 @@ The names in `__all__` and the modules of `flopcore.compat` are public. All else
 
 __version__ = "0.1.0"
 
+from flopcore._comparison import Comparison, compare
 from flopcore._cost import Cost
 from flopcore._counting import count, counting
 from flopcore._errors import (
@@ -15,8 +16,10 @@ from flopcore._errors import (
     ModelError,
 )
 from flopcore._report import Report
+from flopcore._saved import load
 
 __all__ = [
+    "Comparison",
     "Cost",
     "FlopcoreError",
     "IncompleteCountError",
@@ -24,6 +27,8 @@ __all__ = [
     "InputError",
     "ModelError",
     "Report",
+    "compare",
     "count",
     "counting",
+    "load",
 ]
