@@ -6,6 +6,7 @@ from collections.abc import Callable
 from reprlib import repr as brief
 from typing import Any, TypeVar
 
+from flopcore._conventions import TOOLS
 from flopcore._cost import Cost
 from flopcore._report import Layer, Report
 from flopcore._tree import grow
@@ -33,10 +34,8 @@ def header(kind: str) -> dict[str, Any]:
 
 def report_data(report: Report) -> dict[str, Any]:
     prices = report._saved_prices
-    try:
-        from flopcore._conventions import TOOLS
-    except ImportError:
-        prices = {}
+    if prices is None:
+        prices = {tool: report.under(tool) for tool in TOOLS}
     return {
         **header("report"),
         "model": report._model,
@@ -55,7 +54,7 @@ def report_data(report: Report) -> dict[str, Any]:
         "by_op": {
             kind: {"macs": cost.macs, "flops": cost.flops} for kind, cost in report.by_op.items()
         },
-        "under": {tool: report.under(tool) for tool in (TOOLS if prices is None else prices)},
+        "under": dict(prices),
         "layers": [_layer_data(layer) for layer in report.layers],
     }
 

@@ -1,0 +1,97 @@
+"""Comparisons of real models, across the two frameworks."""
+
+import paddle
+import pytest
+import torch
+import torchvision
+from torch.nn import functional
+
+import flopcore
+
+IMAGE = (1, 3, 224, 224)
+TWINS = [
+    "alexnet",
+    "vgg16",
+    "resnet50",
+    "resnext50_32x4d",
+    "wide_resnet50_2",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "shufflenet_v2_x1_0",
+    "densenet121",
+    "inception_v3",
+]
+
+
+def zoo_pair(name):
+    options = {"aux_logits": False, "init_weights": False} if name == "inception_v3" else {}
+    with torch.device("meta"):
+        original = getattr(torchvision.models, name)(**options)
+    with paddle.LazyGuard():
+        return original, getattr(paddle.vision.models, name)()
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_twins_are_equal(name):
+    shape = (1, 3, 299, 299) if name == "inception_v3" else IMAGE
+    comparison = flopcore.compare(*zoo_pair(name), shape)
+    assert comparison.first_difference is None
+    assert all(row.left and row.right for row in comparison.rows)
+
+
+def test_squeezenet_first_differs_in_its_stem():
+    comparison = flopcore.compare(*zoo_pair("squeezenet1_1"), IMAGE)
+    first = comparison.first_difference
+    assert (first.left.name, first.right.name) == ("features.0", "_conv")
+    assert "1x64x111x111 vs 1x64x112x112" in str(comparison).splitlines()[-1]
+
+
+def test_the_table_of_resnet50_fits_a_screen():
+    lines = str(flopcore.count(zoo_pair("resnet50")[0], IMAGE)).splitlines()
+    assert len(lines) <= 60
+    assert max(map(len, lines)) <= 120
+
+
+def test_built_in_attention_is_one_equal_row():
+    original = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+    port = paddle.nn.TransformerEncoderLayer(32, 4, 64)
+    comparison = flopcore.compare(original, port, (2, 5, 32))
+    names = ["self_attn", "norm1", "linear1", "linear2", "norm2"]
+    assert [(row.left.name, row.right.name) for row in comparison.rows] == [(n, n) for n in names]
+    assert comparison.equal
+
+
+class FunctionalPort(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = torch.nn.Parameter(torch.ones(6, 4))
+        self.norm = torch.nn.LayerNorm(6)
+        self.last = torch.nn.Linear(6, 2)
+
+    def forward(self, x):
+        x = functional.layer_norm(x @ self.first.T, (6,), self.norm.weight, self.norm.bias)
+        return functional.linear(x.relu(), self.last.weight, self.last.bias)
+
+
+def test_a_port_written_with_functions():
+    nn = paddle.nn
+    layers = nn.Linear(4, 6, bias_attr=False), nn.LayerNorm(6), nn.ReLU(), nn.Linear(6, 2)
+    comparison = flopcore.compare(nn.Sequential(*layers), FunctionalPort(), (3, 4))
+    assert comparison.equal
+    assert [row.right.name for row in comparison.rows] == ["", "norm", "last"]
+
+
+def test_a_model_takes_the_shapes_of_a_saved_report(tmp_path):
+    flopcore.count(paddle.nn.Linear(4, 6), (7, 4)).save(tmp_path / "port.json")
+    assert flopcore.compare(torch.nn.Linear(4, 6), tmp_path / "port.json").equal
+    other = flopcore.compare(torch.nn.Linear(4, 6), tmp_path / "port.json", (2, 4))
+    assert not other.equal
+    assert "inputs of different shapes" in str(other)
+
+
+def test_options_reach_both_counts():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Linear(6, 2))
+    comparison = flopcore.compare(model, model, (1, 4), ignore=iter(["0"]), training=True)
+    first, second = comparison.rows
+    assert first.left.macs == first.right.macs == 0
+    assert second.left.backward_macs == second.right.backward_macs == 2 * 12
