@@ -1,8 +1,12 @@
+"""Models of Hugging Face transformers: by name, with inputs to suit, and generating."""
+
 from typing import Any
 
 from flopcore._subject import Subject
-from flopcore_torch.subject import ModuleSubject
 
 
 def open_model(model: Any) -> Subject:
-    return ModuleSubject(model)
+    """A transformers model, or any module that holds one."""
+    from flopcore_torch.hf.subject import TransformersSubject
+
+    return TransformersSubject(model)

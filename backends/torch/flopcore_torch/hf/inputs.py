@@ -1,0 +1,186 @@
+"""Inputs that suit a model, worked out from its config and its forward method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from transformers import PretrainedConfig
+
+from flopcore._errors import InputError
+from flopcore._inputs import Blank, Inputs
+from flopcore._subject import positional_names
+from flopcore.formulas.operation import Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_TOKENS = 128
+_IMAGE_SIZE = 224
+_SAMPLES_A_SECOND = 16_000
+_FRAMES_A_SECOND = 100
+_DECODER_IDS = "decoder_input_ids"
+_DECODER_INPUTS = {_DECODER_IDS, "decoder_inputs_embeds", "labels"}
+
+
+@dataclass(frozen=True)
+class Tokens(Blank):
+    """Text without padding or placeholders, which models treat differently."""
+
+    token: int = 0
+    # Some classifiers read the position of the end-of-text token.
+    last: int | None = None
+
+    def values(self) -> NDArray[Any]:
+        import numpy as np
+
+        values = np.full(self.shape, self.token)
+        if self.last is not None and self.shape:
+            values[..., -1] = self.last
+        return values
+
+
+def configs_in(config: Any) -> list[Any]:
+    """A config and those of its parts."""
+    inner = [value for value in vars(config).values() if isinstance(value, PretrainedConfig)]
+    return [config, *(one for part in inner for one in configs_in(part))]
+
+
+def plain_token(config: Any) -> int:
+    """The first token that has no special meaning."""
+    special = {
+        token
+        for part in configs_in(config)
+        for name, value in vars(part).items()
+        if name.endswith(("_id", "_index", "_ids"))
+        for token in (value if isinstance(value, (list, tuple)) else [value])
+        if isinstance(token, int)
+    }
+    token = next(token for token in count() if token not in special)
+    return token if token < _setting(config, "vocab_size", token + 1) else 0
+
+
+def suited(model: Any, inputs: Inputs) -> Inputs:
+    """The user's inputs under the names that the model expects, and any that it needs besides."""
+    parameters = positional_names(model.forward)
+    main = main_input(model)
+    needed = _needed(model, main, parameters)
+    if not inputs:
+        shape = default_shape(model, main)
+        inputs = Inputs((), {main: Blank(shape)} if shape else {})
+    inputs = _by_keyword(inputs, parameters, needed).named(parameters)
+    given = {**dict(zip(parameters, inputs.args, strict=False)), **inputs.kwargs}
+    shapes = [given[name].shape for name in (*needed, "inputs_embeds") if _shaped(given.get(name))]
+    more = {}
+    for name in needed if shapes else ():
+        supplied = _DECODER_INPUTS if name == _DECODER_IDS else {name, "inputs_embeds"}
+        if all(given.get(key) is None for key in supplied):
+            like_source = name == _DECODER_IDS and main == "input_ids"
+            shape = shapes[0][:2] if like_source else default_shape(model, name)
+            if shape:
+                more[name] = Blank((shapes[0][0], *shape[1:]))
+    inputs = Inputs(inputs.args, {**inputs.kwargs, **more}).named(parameters)
+    return inputs.changing({key: _filled(it, model.config) for key, it in inputs.blanks().items()})
+
+
+def main_input(model: Any) -> str:
+    name = model.main_input_name
+    name = name if isinstance(name, str) else name[0]
+    parameters = positional_names(model.forward)
+    return str(name if name in parameters or not parameters else parameters[0])
+
+
+def _shaped(value: Any) -> bool:
+    return len(getattr(value, "shape", ())) > 1
+
+
+def _needed(model: Any, main: str, parameters: Sequence[str]) -> list[str]:
+    """The inputs that the model cannot run without."""
+    if getattr(model.config, "is_encoder_decoder", False) and _DECODER_IDS in parameters:
+        return [main, _DECODER_IDS]
+    # Two towers that are compared, as in CLIP.
+    towers = [name for name in ("input_ids", "pixel_values") if name in parameters]
+    if len(towers) == 2 and "return_loss" in parameters:
+        return towers
+    return [main]
+
+
+def _by_keyword(inputs: Inputs, parameters: Sequence[str], needed: list[str]) -> Inputs:
+    """Bare shapes are the needed inputs, wherever the forward method has those."""
+    args = inputs.args
+    if len(args) > len(needed) or not all(isinstance(one, Blank) for one in args):
+        return inputs
+    names = [name for name in needed if name not in inputs.kwargs][: len(args)]
+    if "pixel_values" in needed[1:] and args and len(args[0].shape) > 3:
+        names = needed[::-1][: len(args)]
+    if len(names) < len(args) or names == list(parameters[: len(args)]):
+        return inputs
+    return Inputs((), {**dict(zip(names, args, strict=True)), **inputs.kwargs})
+
+
+def _filled(blank: Blank, config: Any) -> Blank:
+    if blank.name.endswith("attention_mask") and blank.dtype is None:
+        return replace(blank, dtype="int64")
+    if blank.name not in ("input_ids", _DECODER_IDS):
+        return blank
+    if not blank.discrete:
+        raise InputError(
+            f"{blank.name} are integers, so dtype cannot be {blank.dtype}. For a named model in "
+            f'that precision, pass model_options={{"dtype": "{blank.dtype}"}} or '
+            f"--set dtype={blank.dtype}."
+        )
+    end = getattr(config, "eos_token_id", None)
+    ends = getattr(config, "is_encoder_decoder", False) and blank.name == "input_ids"
+    last = (
+        end if ends and isinstance(end, int) and end < _setting(config, "vocab_size", 0) else None
+    )
+    return Tokens(blank.shape, blank.dtype, blank.name, plain_token(config), last)
+
+
+def default_shape(model: Any, name: str) -> Shape | None:
+    """128 tokens, one image or clip at the model's size, or its window or a second of sound."""
+    config = model.config
+    if name in ("input_ids", _DECODER_IDS):
+        text = config.get_text_config(decoder=True) if name == _DECODER_IDS else config
+        limit = _setting(text, "max_target_positions max_position_embeddings", _TOKENS)
+        choices = (2,) if type(model).__name__.endswith("MultipleChoice") else ()
+        return (1, *choices, min(_TOKENS, limit) if limit > 0 else _TOKENS)
+    if name.startswith("pixel_values"):
+        return _image_shape(config)
+    if name in ("input_values", "input_features"):
+        return _sound_shape(config, name)
+    return None
+
+
+def _image_shape(config: Any) -> Shape:
+    if size := _setting(config, "pretrained_cfg", {}).get("input_size"):
+        return (1, *size)
+    size = _setting(config, "image_size crop_size", _IMAGE_SIZE)
+    sides = (size, size) if isinstance(size, int) else tuple(size)
+    frames = _setting(config, "num_frames frames_per_clip", 0)
+    return (1, *[frames] * bool(frames), _setting(config, "num_channels", 3), *sides)
+
+
+def _sound_shape(config: Any, name: str) -> Shape:
+    bins = _setting(config, "num_mel_bins input_feat_per_channel feature_projection_input_dim", 0)
+    if name == "input_features" and bins:
+        positions = _setting(config, "max_source_positions", 0)
+        if positions and _setting(config, "num_mel_bins", 0):
+            # A fixed window, with the bins as channels of a convolution that halves its length.
+            return (1, bins, 2 * positions)
+        return (1, _FRAMES_A_SECOND, bins)
+    if bins and _setting(config, "time_stride", 0):
+        return (1, config.max_length, bins)
+    samples = _setting(config, "sampling_rate", _SAMPLES_A_SECOND)
+    # Codecs take channels.
+    if _setting(config, "codebook_size", 0):
+        return (1, _setting(config, "audio_channels", 1), samples)
+    return (1, samples)
+
+
+def _setting(config: Any, names: str, default: Any) -> Any:
+    """The first of these settings that the config or one of its parts has."""
+    values = (getattr(part, name, None) for name in names.split() for part in configs_in(config))
+    return next((value for value in values if value is not None), default)

@@ -1,0 +1,53 @@
+"""A transformers model, or a module that holds one, as the core sees it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import transformers
+
+from flopcore._inputs import Inputs
+from flopcore._recorder import Recorder
+from flopcore._subject import Settings, positional_names
+from flopcore_torch import wrappers
+from flopcore_torch.hf.buffers import real_buffers
+from flopcore_torch.hf.inputs import main_input, suited
+from flopcore_torch.hf.kernels import use_plain_kernels
+from flopcore_torch.hf.quiet import quiet
+from flopcore_torch.subject import ModuleSubject
+
+
+class TransformersSubject(ModuleSubject):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.versions["transformers"] = transformers.__version__
+        self.settings = Settings()
+        # The outermost transformers model, which may be the root.
+        self.inner = next(
+            node.layer
+            for node in self.nodes
+            if isinstance(node.layer, transformers.PreTrainedModel)
+        )
+
+    def complete_inputs(self, inputs: Inputs) -> Inputs:
+        if self._passes_inputs_on():
+            return suited(self.inner, inputs)
+        return super().complete_inputs(inputs)
+
+    def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
+        self.settings = settings
+        with quiet, real_buffers(self.nodes):
+            super().run(inputs, recorder, settings)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
+        use_plain_kernels(self.nodes, self.settings.shapes_only)
+        return self.model(*args, **kwargs)
+
+    def _passes_inputs_on(self) -> bool:
+        """Whether the root is called as the transformers model is, like compile's and PEFT's."""
+        outer = wrappers.unwrapped(self.model)
+        if outer is self.inner:
+            return True
+        # Such a wrapper hands on attributes too.
+        hands_on = getattr(outer, "main_input_name", None) == self.inner.main_input_name
+        return hands_on and positional_names(outer.forward)[:1] in ([], [main_input(self.inner)])
