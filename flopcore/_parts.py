@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from flopcore._alignment import Features, align
@@ -32,7 +32,6 @@ class Part:
     contractions: Mapping[int, int]
     # When it ran; 0 if it never did.
     step: int
-    whole: bool = False
 
     @property
     def layer(self) -> Layer:
@@ -43,12 +42,15 @@ class Part:
         """What decides whether two parts are equal."""
         return self.macs, self.params
 
+    @property
+    def placed(self) -> bool:
+        """Nothing tells when a parent's weights, or a never-called layer's, were used."""
+        return bool(self.macs or (self.step and not self.branch.children))
+
     def features(self) -> Features:
-        # Nothing tells when a parent's weights, or a never-called layer's, were used. Such a part
-        # must not pull the alignment towards itself.
-        placed = bool(self.macs or (self.step and not self.branch.children))
         settings = tuple(sorted(self.traits.items()))
-        return (self.size, placed), self.traits.get("operation"), self.params, settings
+        # A part without a place must not pull the alignment towards itself.
+        return (self.size, self.placed), self.traits.get("operation"), self.params, settings
 
 
 Pair = tuple[Part | None, Part | None]
@@ -134,7 +136,6 @@ def _whole_part(branch: Branch) -> Part:
         {"operation": "attention", **bias},
         sum((Counter(part.contractions) for part in parts), Counter()),
         min(steps),
-        whole=True,
     )
 
 
@@ -155,7 +156,8 @@ def reason(pair: Pair) -> str:
 def _differences(left: Part, right: Part) -> list[tuple[str, str, str]]:
     ours, theirs = _settings(left), _settings(right)
     if not (left.step and right.step):
-        names: Sequence[str] = ["calls"]
+        names = ["calls", "parameters"]
+        ours["parameters"], theirs["parameters"] = f"{left.params:,}", f"{right.params:,}"
     elif ours["operation"] != theirs["operation"]:
         names = ["operation"]
     else:
@@ -182,8 +184,8 @@ def _settings(part: Part) -> dict[str, str]:
 
 
 def _shapes(left: Part, right: Part) -> dict[str, tuple[str, str]]:
-    # A parent's shapes are not those of its own work.
-    if any(part.branch.children and not part.whole for part in (left, right)):
+    # A parent's shapes are not those of its own work, unless that is all its work.
+    if any(part.macs != part.layer.macs for part in (left, right)):
         return {}
     for side in ("output", "input"):
         one, other = (getattr(part.layer, f"{side}_shapes")[:1] for part in (left, right))

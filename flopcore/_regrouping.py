@@ -31,8 +31,9 @@ def _split_left(pairs: list[Pair]) -> list[Pair]:
     pool = _Pool([right for _, right in differing if right])
     pieces: dict[Part | None, Part] = {}
     spent: set[Part | None] = set()
-    for host, idle in _hosts([left for left, _ in differing if left]):
-        attempts = [[host, *idle], [host], *([part] for part in idle)] if idle else [[host]]
+    for host, held in _hosts([left for left, _ in differing if left]):
+        idle = [part for part in held if part not in spent]
+        attempts = [[host, *idle], [host]] if idle else [[host]]
         for group in attempts:
             if spent.isdisjoint(group) and (partners := pool.take(group)):
                 spent.update(group)
@@ -48,21 +49,20 @@ def _split_left(pairs: list[Pair]) -> list[Pair]:
 
 
 def _hosts(parts: list[Part]) -> Iterable[tuple[Part, list[Part]]]:
-    """Each part that may do the work of several, with the never-called layers that it holds.
+    """Each part that may do the work of several, with the placeless weights below it.
 
-    It may be using their weights, as in `linear(x, self.fc.weight)`.
+    It may be using them, as in `linear(x, self.fc.weight)` or through a weight norm.
     """
     idle: dict[Branch, list[Part]] = defaultdict(list)
     for part in parts:
-        if not part.step:
-            holder = part.branch
+        if not part.placed and (holder := part.branch.parent):
             while holder.parent and not holder.layer._step:
                 holder = holder.parent
             idle[holder].append(part)
     hosts = {
         part.branch: part
         for part in parts
-        if part.step and (part.branch.children or sum(part.contractions.values()) > 1)
+        if part.branch.children or not part.step or sum(part.contractions.values()) > 1
     }
     # A holder that is missing here has no figures of its own, or has found its partner.
     for holder in idle.keys() - hosts.keys():
@@ -141,7 +141,8 @@ def _pieces(group: list[Part], partners: list[Part]) -> dict[Part | None, Part]:
     host, *idle = group
     lenders: dict[int, list[Branch]] = defaultdict(list)
     for part in reversed(idle):
-        lenders[part.params].append(part.branch)
+        if not part.step:
+            lenders[part.params].append(part.branch)
     pieces = [replace(host, params=partner.params, macs=partner.macs) for partner in partners]
     for piece in pieces:
         if lenders[piece.params]:

@@ -162,6 +162,10 @@ def _build(file: Path, data: dict[str, Any]) -> Any:
         return Comparison(take(data, "left", read_report), take(data, "right", read_report))
     if kind == "summary":
         return list(take(data, "reports", list_of(read_report)))
+    if kind == "generation":
+        from flopcore._generation import read_generation
+
+        return read_generation(data)
     raise _foreign(file, f"it holds a {brief(kind)}, which may be from a newer flopcore")
 
 

@@ -27,7 +27,7 @@ from flopcore.render.units import counted, layer_label
 
 _SIDES = ("Left", "Right")
 # Up to this many rows, nothing is folded.
-_SHORT = 40
+_SHORT = 20
 # Equal rows that stay in view at each end of the table, and on each side of a difference.
 _ENDS = 6
 _CONTEXT = 2

@@ -224,6 +224,31 @@ def test_options_that_cannot_act_are_refused():
         compare(report, report, shapes=(1, 8))
 
 
+def _random_model(generator, depth=0):
+    leaves = [linear, scale, relu, attention, lambda: linear(8, 4)]
+    if depth > 2 or (depth and generator.random() < 0.6):
+        return generator.choice(leaves)()
+    children = {str(n): _random_model(generator, depth + 1) for n in range(generator.randrange(4))}
+    own = [generator.choice(leaves[:3])() for _ in range(generator.randrange(3))]
+    model = functional(*own, children=children)
+    model.steps += [key for key in children for _ in range(generator.choice([0, 1, 1, 1, 2]))]
+    generator.shuffle(model.steps)
+    return model
+
+
+def test_rows_account_for_everything_exactly_once():
+    generator = random.Random(0)
+    for _ in range(400):
+        reports = [report_of(_random_model(generator)) for _ in range(2)]
+        comparison = compare(*reports)
+        assert compare(reports[0], reports[0]).equal
+        assert all(bool(row._reason) != row.equal for row in comparison.rows)
+        for side, report in enumerate(reports):
+            parts = [row._pair[side] for row in comparison.rows if row._pair[side]]
+            assert sum(part.macs for part in parts) == report.macs
+            assert sum(part.params for part in parts) == report.params
+
+
 def _edit_distance(left, right, cost, gap):
     best = [gap * column for column in range(len(right) + 1)]
     for one in left:

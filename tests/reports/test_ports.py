@@ -81,6 +81,15 @@ def test_a_port_written_with_functions():
     assert [row.right.name for row in comparison.rows] == ["", "norm", "last"]
 
 
+def test_weight_norm_is_kept_in_a_child_or_on_the_layer():
+    original = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(4, 6, 3))
+    port = paddle.nn.utils.weight_norm(paddle.nn.Conv1D(4, 6, 3))
+    comparison = flopcore.compare(original, port, (1, 4, 9))
+    assert [(row.left.name, row.right.name, row.equal) for row in comparison.rows] == [
+        ("", "", True)
+    ]
+
+
 def test_a_model_takes_the_shapes_of_a_saved_report(tmp_path):
     flopcore.count(paddle.nn.Linear(4, 6), (7, 4)).save(tmp_path / "port.json")
     assert flopcore.compare(torch.nn.Linear(4, 6), tmp_path / "port.json").equal
