@@ -1,0 +1,144 @@
+"""Running a graph with each node inside the layer that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from flopcore._recorder import Recorder
+from flopcore_torch.control_flow import PLAIN_FORMS
+from flopcore_torch.graphs import modes
+from flopcore_torch.graphs.calls import LayerCall, group, is_skipped
+from flopcore_torch.graphs.layers import Layers
+from flopcore_torch.graphs.program import Program, placeholders
+from flopcore_torch.hooks import shapes_in
+from flopcore_torch.stand_in import CPU, StandIn, spec_of, stand_in
+
+_COND, _WHILE = "higher_order::cond", "higher_order::while_loop"
+
+
+class Interpreter:
+    """One forward pass. `weightless` says that no real run could settle a condition."""
+
+    def __init__(
+        self, program: Program, layers: Layers, recorder: Recorder, training: bool, weightless: bool
+    ) -> None:
+        self.program = program
+        self.layers = layers
+        self.running = [layers.root]
+        self.switching = modes.needs_switching(program.graphs, training)
+        self._recorder = recorder
+        self._weightless = weightless
+
+    def run(self, graph: Any, prefix: str, *inputs: Any) -> Any:
+        return _GraphRun(self, graph, prefix).run(inputs)
+
+    def fetch(self, path: str) -> Any:
+        if path in self.program.tensors:
+            return self.layers.tensor(path)
+        subgraphs = self.program.subgraphs
+        return subgraphs[path] if path in subgraphs else self.program.others[path]
+
+    def control_flow(self, name: str, args: list[Any]) -> Any:
+        paths = {id(module): path for path, module in self.program.subgraphs.items()}
+        args = [
+            partial(self.run, one.graph, f"{paths[id(one)]}.") if id(one) in paths else one
+            for one in args
+        ]
+        if self._weightless and name == _COND and type(args[0]) is StandIn:
+            return self._unresolved(name, args[1], args[3])
+        if self._weightless and name == _WHILE:
+            condition, body, carried, fixed = args
+            while type(going := condition(*carried, *fixed)) is not StandIn:
+                if not going:
+                    return tuple(carried)
+                carried = body(*carried, *fixed)
+            return self._unresolved(name, body, [*carried, *fixed])
+        return PLAIN_FORMS[name](*args)
+
+    def _unresolved(self, name: str, body: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """Results of the right shapes, without values, so that the rest can still be counted."""
+        self._recorder.paused += 1
+        try:
+            results = [_without_values(result) for result in body(*operands)]
+        finally:
+            self._recorder.paused -= 1
+        self._recorder.operator(name, None, lambda: (shapes_in(operands), shapes_in(results), 0))
+        return tuple(results)
+
+
+def _without_values(value: Any) -> Any:
+    real = isinstance(value, torch.Tensor) and type(value) is not StandIn
+    return stand_in(spec_of(value)) if real else value
+
+
+class _GraphRun:
+    def __init__(self, interpreter: Interpreter, graph: Any, prefix: str) -> None:
+        self._interpreter = interpreter
+        self._graph = graph
+        self._prefix = prefix
+        self._values: dict[Any, Any] = {}
+        # A value is dropped after its last use, so a real run needs no more memory than the model.
+        self._uses = {
+            node: sum(not is_skipped(user) for user in node.users) for node in graph.nodes
+        }
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        shared = self._interpreter
+        own = [node for node in placeholders(self._graph) if node not in shared.program.lifted]
+        self._values.update(zip(own, inputs, strict=True))
+        self._steps(group(self._graph, shared.program, shared.layers, shared.running))
+        output = next(node for node in reversed(self._graph.nodes) if node.op == "output")
+        return self._resolved(output.args[0])
+
+    def _steps(self, call: LayerCall, *_inputs: Any) -> list[Any]:
+        """Do the call's work, and return the values that outlive it."""
+        running = self._interpreter.running
+        for step in call.steps:
+            if isinstance(step, LayerCall):
+                running.append(step.layer)
+                step.layer.run(partial(self._steps, step), *map(self._resolved, step.inputs))
+                running.pop()
+                continue
+            value = self._execute(step)
+            if self._uses[step]:
+                self._values[step] = value
+            for source in step.all_input_nodes:
+                self._uses[source] -= 1
+                if not self._uses[source]:
+                    self._values.pop(source, None)
+        return [self._values[node] for node in call.nodes if node in self._values]
+
+    def _execute(self, node: Any) -> Any:
+        shared, target = self._interpreter, node.target
+        args, kwargs = list(self._resolved(node.args)), self._resolved(node.kwargs)
+        if node.op == "call_method":
+            return getattr(args[0], target)(*args[1:], **kwargs)
+        if node.op == "call_module":
+            return shared.layers.at(self._prefix + target)(*args, **kwargs)
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            name = f"higher_order::{target.name()}"
+            if name in PLAIN_FORMS:
+                return shared.control_flow(name, args)
+        elif shared.switching:
+            target = modes.switched(node, args, kwargs)
+        return target(*args, **kwargs)
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, torch.fx.Node):
+            if value.op == "get_attr":
+                return self._interpreter.fetch(self._prefix + value.target)
+            path = self._interpreter.program.lifted.get(value)
+            return self._values[value] if path is None else self._interpreter.fetch(path)
+        if isinstance(value, list):
+            return [self._resolved(item) for item in value]
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)([self._resolved(item) for item in value])
+        if isinstance(value, dict):
+            return {key: self._resolved(item) for key, item in value.items()}
+        if isinstance(value, slice):
+            return slice(*map(self._resolved, (value.start, value.stop, value.step)))
+        return CPU if isinstance(value, torch.device) and value.type == "meta" else value

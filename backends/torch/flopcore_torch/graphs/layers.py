@@ -1,0 +1,193 @@
+"""The model's tree of layers, put together again from what its graph remembers."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn import Module, Parameter
+
+from flopcore_torch.graphs.program import Program
+from flopcore_torch.state import storage_key
+
+# How tracers spell the root, a slice of a container, and a layer's second call.
+_NOT_PATH = re.compile(r"^L\['self'\]|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
+
+
+class Frame(NamedTuple):
+    """One call of one layer."""
+
+    call: str
+    path: str
+    # The layer's class, or that class's qualified name.
+    origin: Any
+
+
+def frames(node: Any) -> list[Frame]:
+    """The layers that were running when this node was traced, outermost first."""
+    stack = node.meta.get("nn_module_stack") or {}
+    return [Frame(call, _clean(path), origin) for call, (path, origin) in stack.items()]
+
+
+def _clean(path: str) -> str:
+    return ".".join(filter(None, _NOT_PATH.sub("", path).split(".")))
+
+
+class Traced(Module):  # type: ignore[misc]
+    """A layer that was traced through. It has the original's weights, and passes for its class."""
+
+    type_name = "Module"
+    original: type | None = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # So that `rules` and `ignore` find it, though none of the original's code runs.
+        return self.original or Traced
+
+    def __getattr__(self, name: str) -> Any:
+        for store in self._parameters, self._buffers, self._modules:
+            if name in store:
+                return store[name]
+        raise AttributeError(f"A graph keeps the tensors of a {self.type_name} but not its {name}")
+
+    def run(self, body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Do `body` as this layer's forward pass, so that its hooks fire."""
+        vars(self)["forward"] = body
+        return self(*args, **kwargs)
+
+
+class Layers:
+    def __init__(self, program: Program, root_name: str) -> None:
+        self.root = Traced()
+        self.root.type_name = root_name
+        for path in program.paths:
+            self.at(_clean(path))
+        for path, module in program.modules.items():
+            parent, _, key = path.rpartition(".")
+            if isinstance(holder := self.at(parent), Traced):
+                holder._modules[key] = module
+        for path, tensor in _tied(program).items():
+            parent, _, key = path.rpartition(".")
+            if isinstance(holder := self.at(_clean(parent)), Traced):
+                store = holder._parameters if isinstance(tensor, Parameter) else holder._buffers
+                store[key] = tensor
+        self._name_types(program)
+        self._join_aliases()
+
+    def at(self, path: str) -> Any:
+        """The layer at `path`, made if need be; None if a real layer has no such child."""
+        layer = self.root
+        for key in path.split(".") if path else ():
+            if key not in layer._modules and isinstance(layer, Traced):
+                layer._modules[key] = Traced()
+            if (layer := layer._modules.get(key)) is None:
+                break
+        return layer
+
+    def tensor(self, path: str) -> Any:
+        parent, _, key = path.rpartition(".")
+        layer = self.at(_clean(parent))
+        if not isinstance(layer, Traced):
+            return getattr(layer, key)
+        return layer._parameters[key] if key in layer._parameters else layer._buffers[key]
+
+    def _name_types(self, program: Program) -> None:
+        nodes = (node for graph in program.graphs for node in graph.nodes)
+        origins = {frame.path: frame.origin for node in nodes for frame in frames(node)}
+        classes = _loaded_classes() if str in map(type, origins.values()) else {}
+        for path, origin in origins.items():
+            if isinstance(layer := self.at(path), Traced):
+                named = isinstance(origin, str)
+                layer.type_name = origin.rpartition(".")[2] if named else origin.__name__
+                original = classes.get(origin) if named else origin
+                if original and not issubclass(original, torch.jit.ScriptModule):
+                    layer.original = original
+
+    def _join_aliases(self) -> None:
+        """Export lists a layer once for each path to it. Same type and weights: the same layer."""
+        first: dict[frozenset[tuple[str, int]], Any] = {}
+        pending = [(self.root, key) for key in reversed(self.root._modules)]
+        while pending:
+            parent, key = pending.pop()
+            if not isinstance(layer := parent._modules[key], Traced):
+                continue
+            weights = frozenset(
+                (name, id(one)) for name, one in layer.named_parameters(remove_duplicate=False)
+            )
+            twin = first.setdefault(weights, layer) if weights else layer
+            if twin is not layer and len({twin.type_name, layer.type_name} - {"Module"}) < 2:
+                parent._modules[key] = _merged(twin, layer)
+            else:
+                pending += [(layer, inner) for inner in reversed(layer._modules)]
+
+
+def _merged(kept: Any, alias: Any) -> Any:
+    if isinstance(kept, Traced) and isinstance(alias, Traced):
+        if kept.type_name == "Module":
+            kept.type_name, kept.original = alias.type_name, alias.original
+        kept._buffers.update(alias._buffers | kept._buffers)
+        for key, child in alias._modules.items():
+            kept._modules[key] = _merged(kept._modules.get(key, child), child)
+    return kept
+
+
+def _loaded_classes() -> dict[str, type]:
+    """Every layer class by qualified name. A name in a file is never imported."""
+    found: dict[str, type] = {}
+    pending: list[type] = [Module]
+    for base in pending:
+        found[f"{base.__module__}.{base.__qualname__}"] = base
+        pending += type.__subclasses__(base)
+    return found
+
+
+def _tied(program: Program) -> dict[str, Any]:
+    """The tensors by path, with one object for each tied weight: loading a file makes several."""
+    first: dict[Any, Any] = {}
+    tensors = {}
+    for path, tensor in program.tensors.items():
+        key: Any = id(tensor)
+        if isinstance(tensor, Parameter) and not tensor.is_meta and storage_key(tensor):
+            key = storage_key(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+        if key not in first:
+            first[key] = _plain(tensor)
+        tensors[path] = first[key]
+    return tensors | {path: tensors[other] for path, other in _weightless_ties(program)}
+
+
+def _plain(tensor: Any) -> Any:
+    if tensor.is_meta and not isinstance(tensor, Parameter):
+        # A file of meta weights can give its buffers a gradient, which batch norm refuses.
+        return tensor.detach()
+    if not isinstance(tensor, torch._subclasses.FakeTensor):
+        return tensor
+    meta = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    return Parameter(meta, tensor.requires_grad) if isinstance(tensor, Parameter) else meta
+
+
+def _weightless_ties(program: Program) -> Iterator[tuple[str, str]]:
+    """A file of meta weights forgets its ties, but the graph uses just one name for each.
+
+    So a layer that uses another's weight, and not its own of the same shape, shares that weight.
+    """
+    weights = {
+        node: path
+        for node in program.graph.nodes
+        if (path := program.lifted.get(node, node.target if node.op == "get_attr" else None))
+        and isinstance(tensor := program.tensors.get(path), Parameter)
+        and tensor.is_meta
+    }
+    used = {path for node, path in weights.items() if node.users}
+    idle: dict[tuple[str, Any], list[str]] = defaultdict(list)
+    for path in dict.fromkeys(weights.values()):
+        if path not in used:
+            idle[path.rpartition(".")[0], program.tensors[path].shape].append(path)
+    for node, path in weights.items():
+        owner, _, key = path.rpartition(".")
+        for layer in {frame.path for user in node.users for frame in frames(user)[-1:]} - {owner}:
+            if candidates := idle[layer, program.tensors[path].shape]:
+                same = f"{layer}.{key}"
+                yield candidates.pop(candidates.index(same) if same in candidates else 0), path
