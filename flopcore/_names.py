@@ -52,29 +52,38 @@ def resolve(model: Any, options: Mapping[str, Any] | None) -> Source:
     return source if source.name else source._replace(name=name)
 
 
+def is_on_hub(name: str) -> bool:
+    return name.startswith("hf:") or bool(_HUB_URL.match(name))
+
+
+def is_code(name: str) -> bool:
+    """Whether the name is `package.module:name` or `path/file.py:name`."""
+    # The last colon, and only before a Python name: a Windows drive has a colon too.
+    place, _, attribute = name.rpartition(":")
+    if name.partition(":")[0] in _PREFIXES or "://" in name or not _is_dotted(attribute):
+        return False
+    return _is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
+
+
 def _named(name: str, options: dict[str, Any]) -> Source:
     prefix, colon, rest = name.partition(":")
     if colon and prefix in _ZOOS:
         framework, function = _ZOOS[prefix]
         with undisturbed():
-            require(prefix, "all" if prefix != framework else framework)
+            require(framework, framework)
+            require(prefix, "all")
         return _call(framework, "zoo", function, rest, options)
-    if colon and prefix == "hf":
-        return _from_hub(rest, options)
-    if _HUB_URL.match(name):
-        return _from_hub(name, options)
+    if is_on_hub(name):
+        return _from_hub(name.removeprefix("hf:"), options)
     if "://" in name:
-        # The rest of a URL may hold a password.
+        # Not repeated, since a URL may hold a password.
         raise InputError(f"The only URLs that name a model are huggingface.co's. {_FORMS}")
-    path = Path(os.path.expanduser(name))
-    # The last colon, and only before a Python name: a Windows drive has a colon too.
+    if not is_code(name):
+        return _from_path(name, Path(os.path.expanduser(name)), options)
     place, _, attribute = name.rpartition(":")
-    if place and _is_dotted(attribute) and not os.path.exists(path):
-        if place.lower().endswith(".py"):
-            return _user_code.from_file(place, attribute, options)
-        if _is_dotted(place) and not _looks_exported(path):
-            return _user_code.from_module(place, attribute, options, _prefix_hint(name))
-    return _from_path(name, path, options)
+    if _is_script(place):
+        return _user_code.from_file(place, attribute, options)
+    return _user_code.from_module(place, attribute, options, _prefix_hint(name))
 
 
 def _from_hub(name: str, options: dict[str, Any]) -> Source:
@@ -155,6 +164,10 @@ def _prefix_hint(name: str) -> str:
 
 def _looks_exported(path: Path) -> bool:
     return path.suffix.lower() in (".pt2", ".pdmodel", ".json")
+
+
+def _is_script(place: str) -> bool:
+    return place.lower().endswith(".py")
 
 
 def _is_dotted(text: str) -> bool:

@@ -117,6 +117,7 @@ def _as_a_script(name: str, folders: Sequence[Path]) -> Iterator[None]:
             if sys.modules.get(framework):
                 stack.enter_context(importlib.import_module(f"{package}.zoo").kept_random_state)
         stack.callback(setattr, sys, "argv", sys.argv)
+        stack.callback(os.chdir, Path.cwd())
         sys.argv = [name]
         stack.enter_context(_importing_from([*folders, Path.cwd()]))
         yield

@@ -20,7 +20,7 @@ __all__ = ["from_timm", "from_torchvision", "kept_random_state"]
 _FILLS = {"uniform_", "normal_", "kaiming_uniform_", "constant_", "fill_", "zero_", "erfinv_"}
 # The inputs for which torchvision publishes its figures, where its weights do not tell.
 _FRAMES = 16
-_FLOW_FRAME = (1, 3, 520, 520)
+_FLOW_FRAME = (1, 3, 512, 512)
 # What detection models hand on to their image transform.
 _TRANSFORM_OPTIONS = {"size_divisible", "fixed_size", "_skip_resize"}
 
