@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,7 +35,7 @@ def group(graph: Any, program: Program, layers: Layers, running: list[Any]) -> L
         if node.op in ("placeholder", "get_attr", "output") or is_skipped(node):
             continue
         if not _is_bookkeeping(node):
-            _move_to(stack, _layers_of(node, layers, running))
+            _move_to(stack, _layers_of(_frames(node, program), layers, running))
             for source in node.all_input_nodes:
                 if source.op != "get_attr" and source not in program.lifted:
                     for call in stack:
@@ -57,9 +58,22 @@ def _is_bookkeeping(node: Any) -> bool:
     )
 
 
-def _layers_of(node: Any, layers: Layers, running: list[Any]) -> list[tuple[Frame, Any]]:
+def _frames(node: Any, program: Program) -> list[Frame]:
+    source = node.args[0] if node.target is operator.getitem else None
+    if isinstance(getattr(source, "target", None), torch._ops.HigherOrderOperator):
+        # Unpacking a block's results is labelled as the last layer inside it.
+        return frames(source)
+    if node.graph is program.graph or frames(node):
+        return frames(node)
+    # A branch of `torch.cond` may have no labels, but its weights keep their names.
+    names = {one.name for one in node.all_input_nodes if one.op == "placeholder"}
+    owners = {path.rpartition(".")[0] for one, path in program.lifted.items() if one.name in names}
+    return [Frame(node.name, owners.pop(), None)] if len(owners) == 1 else []
+
+
+def _layers_of(stack: list[Frame], layers: Layers, running: list[Any]) -> list[tuple[Frame, Any]]:
     found = []
-    for frame in frames(node):
+    for frame in stack:
         layer = layers.at(frame.path)
         # A real layer's own hooks fire when the graph calls it.
         if isinstance(layer, Traced) and layer not in running:

@@ -14,7 +14,7 @@ from flopcore_torch.graphs.program import Program
 from flopcore_torch.state import storage_key
 
 # How tracers spell the root, a slice of a container, and a layer's second call.
-_NOT_PATH = re.compile(r"^L\['self'\]|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
+_NOT_PATH = re.compile(r"^L\['self'\]|^_export_root|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
 
 
 class Frame(NamedTuple):
