@@ -40,6 +40,8 @@ def locate(name: str, options: Mapping[str, Any]) -> Location:
     fetch = {key: options[key] for key in FETCH_OPTIONS if key in options}
     if "://" in name:
         return _from_url(name, fetch)
+    if name.partition("/")[0].lower() in _HUB_HOSTS:
+        return _from_url(f"https://{name}", fetch)
     path = os.path.expanduser(name)
     if os.path.exists(path):
         return Location(path, True, fetch)
@@ -57,7 +59,7 @@ def _from_url(url: str, fetch: dict[str, Any]) -> Location:
     hosts = *_HUB_HOSTS, urlsplit(constants.ENDPOINT).hostname
     if parts.hostname not in hosts or not steps or steps[0] in ("datasets", "spaces"):
         raise InputError(
-            f"Expected the URL of a model on the Hugging Face hub; got {parts.hostname}{parts.path}."
+            f"Expected the URL of a model on the hub; got {parts.hostname}{parts.path}."
         )
     views = [i for i in (2, 1) if len(steps) > i + 1 and steps[i] in ("tree", "blob", "resolve")]
     if not views:

@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 
+from flopcore._generator import Generator, LanguageModel, Plan
 from flopcore._inputs import Inputs
 from flopcore._recorder import Recorder
 from flopcore._subject import Settings, positional_names
@@ -17,7 +18,7 @@ from flopcore_torch.hf.quiet import quiet
 from flopcore_torch.subject import ModuleSubject
 
 
-class TransformersSubject(ModuleSubject):
+class TransformersSubject(ModuleSubject, LanguageModel):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.versions["transformers"] = transformers.__version__
@@ -42,6 +43,11 @@ class TransformersSubject(ModuleSubject):
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
         use_plain_kernels(self.nodes, self.settings.shapes_only)
         return self.model(*args, **kwargs)
+
+    def generator(self, plan: Plan, dtype: str | None) -> Generator:
+        from flopcore_torch.hf.generating import TransformersGenerator
+
+        return TransformersGenerator(self.model, plan, dtype)
 
     def _passes_inputs_on(self) -> bool:
         """Whether the root is called as the transformers model is, like compile's and PEFT's."""

@@ -1,0 +1,180 @@
+"""Running the model's own `generate`, with a mark after each step and jumps over regular ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from flopcore._errors import InputError
+from flopcore._generator import Generator, Plan
+from flopcore._inputs import Blank, Inputs
+from flopcore._recorder import Recorder
+from flopcore._steps import NotASeries, Steps
+from flopcore._subject import Settings
+from flopcore_torch import wrappers
+from flopcore_torch.hf import cache, experts, regularity
+from flopcore_torch.hf.inputs import default_shape, main_input, plain_token, suited
+from flopcore_torch.hf.kernels import use_plain_kernels
+from flopcore_torch.hf.subject import TransformersSubject
+
+
+class TransformersGenerator(TransformersSubject, Generator):
+    def __init__(self, model: Any, plan: Plan, dtype: str | None) -> None:
+        super().__init__(model)
+        self._plan = plan
+        self._may_jump = False
+        inner, name = self.inner, type(self.inner).__name__
+        if not (isinstance(inner, transformers.GenerationMixin) and inner.can_generate()):
+            raise InputError(f"{name} does not generate text. Count one pass with flopcore.count.")
+        outer = wrappers.unwrapped(model)
+        if not hasattr(outer, "generate"):
+            raise InputError(f"{type(outer).__name__} has no generate(); pass the {name} in it.")
+        if dtype and inner.dtype != getattr(torch, dtype):
+            raise InputError(
+                f"dtype is {dtype}, but this model is in {str(inner.dtype).removeprefix('torch.')}."
+                f" Convert it first: model.to(torch.{dtype})."
+            )
+
+    def skipped_params(self) -> tuple[int, list[str]]:
+        return experts.skipped_params(self.nodes)
+
+    def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
+        # Only a shapes run proves that the work does not depend on values.
+        self._may_jump = settings.shapes_only
+        try:
+            super().run(self._prompt(), recorder, settings)
+        except NotASeries:
+            self._may_jump = False
+            recorder.inputs.clear()
+            super().run(self._prompt(), recorder, settings)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
+        use_plain_kernels(self.nodes, self.settings.shapes_only)
+        model, plan = self.inner, self._plan
+        config = model.config
+        # An encoder-decoder's decoder starts from one token.
+        start = kwargs.get("decoder_input_ids" if config.is_encoder_decoder else "input_ids")
+        self.steps = Steps(
+            recorder,
+            1 if start is None else start.shape[1],
+            plan.new_tokens,
+            regularity.thresholds(config),
+        )
+        self.steps.prefill.recorder.inputs = list(recorder.inputs)
+        self.steps.decode.recorder.inputs = [("input_ids", (plan.batch, 1), "int64")]
+        may_jump = self._may_jump and regularity.is_known_code(self.nodes)
+        loop = _Loop(self, recorder, may_jump)
+        with loop.listening():
+            loop.generate(kwargs)
+            while self.steps.left:
+                loop.jump()
+        self.cache_bytes = cache.cache_bytes(loop.cache)
+
+    def _prompt(self) -> Inputs:
+        model, (prompt, _, batch) = self.inner, self._plan
+        main, text = main_input(model), Blank((batch, prompt))
+        if main == "input_ids" or not model.config.is_encoder_decoder:
+            given = {"input_ids": text}
+        else:
+            shape = default_shape(model, main)
+            if shape is None:
+                raise InputError(f"The shape of {main} is not known; use flopcore.counting.")
+            given = {main: Blank((batch, *shape[1:])), "decoder_input_ids": text}
+        filled = suited(model, Inputs((), given)).kwargs
+        return Inputs((), {name: filled[name] for name in given})
+
+
+class _Loop:
+    """One generation, as one call of `generate` or as several that hand on the cache."""
+
+    def __init__(self, subject: TransformersGenerator, recorder: Recorder, may_jump: bool) -> None:
+        self.cache: Any = None
+        self._model = model = subject.inner
+        self._outer = wrappers.unwrapped(subject.model)
+        self._steps = subject.steps
+        self._recorder = recorder
+        self._shapes_only = subject.settings.shapes_only
+        self._may_jump = may_jump
+        self._token = plain_token(model.config)
+        self._cache_name = ""
+        self._encoded: Any = None
+        self._tokens: Any = None
+        # Without the model's own settings: no sampling, no penalties and no early end.
+        model.generation_config = transformers.GenerationConfig()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with self._model.register_forward_hook(self._after_pass, with_kwargs=True):
+            yield
+
+    def generate(self, inputs: dict[str, Any]) -> None:
+        config = transformers.GenerationConfig(
+            max_new_tokens=self._steps.left,
+            do_sample=False,
+            use_cache=True,
+            decoder_start_token_id=self._token,
+        )
+        generate = self._outer.generate
+        if self._outer is self._model and self._model.config.is_encoder_decoder:
+            # Speech models wrap the loop in a search for languages and timestamps.
+            generate = transformers.GenerationMixin.generate.__get__(self._model)
+        generate(
+            **inputs,
+            generation_config=config,
+            logits_processor=transformers.LogitsProcessorList([self._choose]),
+            stopping_criteria=transformers.StoppingCriteriaList([self._end_step]),
+        )
+
+    def jump(self) -> None:
+        steps, model = self._steps, self._model
+        skipped = steps.skippable()
+        if not (self._may_jump and skipped):
+            raise RuntimeError(f"generate() stopped with {steps.left:,} tokens to go")
+        steps.skip(skipped)
+        cache.lengthen(self.cache, steps.length, skipped)
+        one = torch.full_like(self._tokens[:, -1:], self._token)
+        if model.config.is_encoder_decoder:
+            inputs = {"decoder_input_ids": one, "encoder_outputs": self._encoded}
+        else:
+            inputs = {"input_ids": one.expand(-1, steps.length + 1)}
+        try:
+            self.generate({**inputs, self._cache_name: self.cache})
+        except Exception as error:
+            failure = self._recorder.failure
+            # Running out of positions is the model's own error. Any other may be the jump's.
+            if failure and isinstance(failure.node.layer, torch.nn.Embedding):
+                raise
+            raise NotASeries from error
+
+    def _after_pass(self, _model: Any, _args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        self._encoded = kwargs.get("encoder_outputs")
+        # Some models fill the cache that they are given, and do not return it.
+        for values in output if isinstance(output, Mapping) else {}, kwargs:
+            for name in cache.CACHE_NAMES:
+                if name in values and values[name] is not None:
+                    self._cache_name, self.cache = name, values[name]
+                    return
+
+    def _choose(self, _tokens: Any, scores: Any) -> Any:
+        """Without values, every step picks a plain token, which models can look at."""
+        if not self._shapes_only:
+            return scores
+        self._recorder.paused += 1
+        try:
+            picked = torch.arange(scores.shape[-1], device=scores.device) == self._token
+            return picked.to(scores.dtype).expand(scores.shape)
+        finally:
+            self._recorder.paused -= 1
+
+    def _end_step(self, tokens: Any, *_: Any, **__: Any) -> Any:
+        steps = self._steps
+        steps.end_step()
+        self._tokens = tokens
+        stop = not steps.left or (
+            self._may_jump and steps.skippable() and cache.can_lengthen(self.cache, steps.length)
+        )
+        return torch.full((tokens.shape[0],), bool(stop), device=tokens.device)

@@ -1,0 +1,61 @@
+"""Whether a model's decode steps can be shown to form a series, and where a series may break."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from flopcore._structure import Node
+from flopcore_torch.hf.inputs import configs_in
+from flopcore_torch.hf.kernels import PLAIN_ATTENTION
+
+# Their layers keep no count of tokens but the cache's, and compare it only with their configs.
+_KNOWN_PACKAGES = {"transformers", "torch", "peft", "timm", "flopcore_torch"}
+# Settings that are no lengths. Any other integer may be one.
+_NOT_A_LENGTH = re.compile(
+    r"hidden|intermediate|vocab|head|embd|embed_|embedding_size|dim|layer|expert|rank|inner|ffn"
+    r"|^d_(model|ff|kv)$|_ids?$|_index$|token_idx|theta|mel_bins|image_size|state_size|channels"
+    r"|num_buckets|max_distance|^_|^beta_|factor|softcapping|scalar|multiplier"
+)
+# A limit for learned positions, which fail beyond it, and a threshold only for rescaled ones.
+_POSITIONS = "max_position_embeddings", "n_positions", "n_ctx"
+
+
+def is_known_code(nodes: Sequence[Node]) -> bool:
+    """Other code may do anything at any step, which only running each step would show."""
+    for node in nodes:
+        layer = node.layer
+        code = [type(layer), layer.forward]
+        code += [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
+        if not {_package(one) for one in code} <= _KNOWN_PACKAGES:
+            return False
+        attention = getattr(vars(layer).get("config"), "_attn_implementation", None)
+        if attention not in (None, *PLAIN_ATTENTION):
+            return False
+    return True
+
+
+def _package(code: Any) -> str:
+    return str(getattr(getattr(code, "func", code), "__module__", "")).partition(".")[0]
+
+
+def thresholds(config: Any) -> set[int]:
+    """Every length that the config may name: windows, chunks, and where positions are rescaled."""
+    settings = [pair for part in configs_in(config) for pair in _flattened(vars(part))]
+    rescaled = any(value in ("dynamic", "longrope") for _, value in settings if type(value) is str)
+    return {
+        value
+        for name, value in settings
+        if type(value) is int
+        and (rescaled if name in _POSITIONS else not _NOT_A_LENGTH.search(name))
+    }
+
+
+def _flattened(settings: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in settings.items():
+        for item in value if isinstance(value, (list, tuple)) else [value]:
+            if not isinstance(item, dict):
+                yield str(name), item
+            elif name not in ("id2label", "label2id", "task_specific_params"):
+                yield from _flattened(item)
