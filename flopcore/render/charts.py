@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from flopcore._cost import Cost
 from flopcore._report import Report
@@ -11,30 +12,48 @@ from flopcore.render.document import Chart
 from flopcore.render.units import counted, layer_label
 
 _BARS = 10
+_REPEATS = 6
 
 
 def by_block(report: Report, title: str = "by block") -> Chart:
-    """The largest blocks in order of execution. One that holds most of the cost is opened."""
+    """The largest blocks in order of execution."""
     figure, unit = ("macs", "MACs") if report.macs else ("flops", "FLOPs")
-    total: int = getattr(report, figure)
-    blocks: list[tuple[str, int]] = []
-    pending: list[Branch] = [grow(report.layers)]
+    costs: Counter[str] = Counter()
+    for name, branches in _blocks(grow(report.layers), figure):
+        # Own figures, so that a shared layer is in one bar only.
+        costs[name] += sum(getattr(branch.layer, f"own_{figure}") for branch in branches)
+    costs = +costs
+    kept = dict(costs.most_common(_BARS - 1)) if len(costs) > _BARS else costs
+    bars = [(name, [cost]) for name, cost in costs.items() if name in kept]
+    if others := len(costs) - len(kept):
+        bars.append((counted(others, "other block"), [costs.total() - sum(kept.values())]))
+    return Chart(f"{unit} {title}", bars)
+
+
+def _blocks(root: Branch, figure: str) -> Iterator[tuple[str, Iterable[Branch]]]:
+    """Labels, each with its layers. A block that holds most of the cost is opened.
+
+    Blocks that repeat are given by their parts, such as `layers.*.mlp`.
+    """
+
+    def look(branch: Branch) -> tuple[Branch | None, str, int]:
+        return branch.parent, branch.layer.type, getattr(branch.layer, figure)
+
+    alike = Counter(map(look, root.walk()))
+    pending = [root]
     while pending:
         branch = pending.pop()
-        layer, name = branch.layer, layer_label(branch.layer.name)
-        # Sums of own figures, so that a shared layer is in one bar only.
-        if branch.children and 2 * getattr(layer, figure) > total:
-            blocks.append((f"{name} (own)", getattr(layer, f"own_{figure}")))
+        name = branch.layer.name
+        if branch.children and 2 * getattr(branch.layer, figure) > getattr(root.layer, figure):
+            yield f"{layer_label(name)} (own)", [branch]
             pending += reversed(branch.children)
+        elif branch.children and alike[look(branch)] >= _REPEATS:
+            pattern = f"{branch.layer._parent}.*" if branch.layer._parent else "*"
+            yield f"{pattern} (own)", [branch]
+            for child in branch.children:
+                yield pattern + child.layer.name.removeprefix(name), child.walk()
         else:
-            blocks.append((name, sum(getattr(one.layer, f"own_{figure}") for one in branch.walk())))
-    blocks = [block for block in blocks if block[1]]
-    if len(blocks) > _BARS:
-        ranked = sorted(range(len(blocks)), key=lambda index: -blocks[index][1])
-        kept, rest = sorted(ranked[: _BARS - 1]), ranked[_BARS - 1 :]
-        others = counted(len(rest), "other block"), sum(blocks[index][1] for index in rest)
-        blocks = [*(blocks[index] for index in kept), others]
-    return Chart(f"{unit} {title}", [(name, [value]) for name, value in blocks])
+            yield layer_label(name), branch.walk()
 
 
 def by_operation(reports: Sequence[Report], series: Sequence[str] = ("",)) -> Chart:

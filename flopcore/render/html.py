@@ -11,9 +11,9 @@ from flopcore.render.units import percent, readable, visible
 
 # Browsers stop nesting elements at about 500, so deeper rows are only indented.
 _DEEPEST_FOLD = 200
-_DEEPEST_INDENT = 16
+_DEEPEST_INDENT = 10
 # Names longer than this may wrap, as may other text of half this length.
-_WIDEST = 56
+_WIDEST = 36
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 

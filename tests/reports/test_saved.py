@@ -13,6 +13,7 @@ import pytest
 
 from flopcore import InputError
 from flopcore._comparison import compare
+from flopcore._generation import Generation
 from flopcore._saved import is_saved_report, load, load_report
 from flopcore.render.formats import FORMATS, render
 from tests.reports.samples import chain, conv, everything, linear, nested, report_of
@@ -80,6 +81,14 @@ def test_a_comparison_and_a_summary_round_trip(file):
     assert load(file) == reports
     with pytest.raises(InputError, match="holds a summary"):
         compare(file, reports[0])
+
+
+def test_a_generation_round_trips(file):
+    generation = Generation(everything(), report_of(linear()), 4096, 1000, 8, 2, 1)
+    generation.save(file)
+    assert load(file) == generation
+    with pytest.raises(InputError, match="holds a generation"):
+        load_report(file)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from flopcore import InputError
+from flopcore.render.charts import by_block
 from flopcore.render.document import View
 from flopcore.render.layer_table import layer_table
 from flopcore.render.units import readable, readable_bytes
@@ -69,6 +70,19 @@ def test_identical_blocks_fold_into_a_row_that_says_so():
 def test_a_block_that_differs_is_not_folded():
     blocks = [block(4 if index == 20 else 8) for index in range(32)]
     assert "layers.20.down" in report_of(stack(blocks)).table()
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_the_bars_of_a_chart_add_up(name):
+    report = REPORTS[name]()
+    bars = by_block(report).bars
+    assert len(bars) <= 10
+    assert sum(values[0] for _, values in bars) == report.macs
+
+
+def test_repeated_blocks_are_charted_by_their_parts():
+    bars = by_block(REPORTS["32 blocks"]()).bars
+    assert bars == [("layers.*.up", [32 * 128]), ("layers.*.down", [32 * 128]), ("head", [64])]
 
 
 def test_long_paths_are_cut_only_by_default():
