@@ -75,7 +75,7 @@ class Rules:
                 )
         for node in nodes:
             # The nearest class wins.
-            for base in type(node.layer).__mro__:
+            for base in node.layer.__class__.__mro__:
                 if base in rules:
                     self.layers[node] = rules[base]
                     break

@@ -53,6 +53,11 @@ def recording(recorder: Recorder, *, hidden: bool) -> Iterator[None]:
             other.paused -= 1
 
 
+def active_recorder() -> Recorder | None:
+    """The recorder of this thread's innermost count."""
+    return _local.recorders[-1] if _local.recorders else None
+
+
 class Shared:
     """A process-wide change that the first thread in makes and the last one out undoes."""
 

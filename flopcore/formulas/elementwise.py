@@ -52,6 +52,7 @@ class Softmax(Operation):
 
     elements: int
     length: int  # of the dimension that sums to one
+    log: bool = False
 
     kind = "softmax"
 

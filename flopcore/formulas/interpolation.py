@@ -18,6 +18,8 @@ class Interpolation(Operation):
     method: Literal["nearest", "linear", "cubic", "lanczos"]
     outputs: int
     dimensions: int
+    # The size of the input when it is resized; 0 when it is sampled. Other tools price by it.
+    inputs: int = 0
 
     kind = "interpolation"
 

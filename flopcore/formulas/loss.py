@@ -48,9 +48,10 @@ def cross_entropy(
     logits: int, classes: int, *, soft: bool, reduced: bool, weighted: bool
 ) -> list[Operation]:
     """Log-softmax, then one term per sample, or one per logit for soft or smoothed labels."""
+    softmax = Softmax(logits, classes, log=True)
     if soft:
-        return [Softmax(logits, classes), Loss("soft_cross_entropy", logits, True, weighted)]
-    return [Softmax(logits, classes), Loss("nll", logits // max(classes, 1), reduced, weighted)]
+        return [softmax, Loss("soft_cross_entropy", logits, True, weighted)]
+    return [softmax, Loss("nll", logits // max(classes, 1), reduced, weighted)]
 
 
 def cosine_similarity(elements: int, outputs: int) -> list[Operation]:

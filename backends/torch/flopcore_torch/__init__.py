@@ -11,17 +11,20 @@ import torch
 from flopcore._subject import Subject
 from flopcore_torch.subject import ModuleSubject
 
+_GRAPHS = torch.fx.GraphModule, torch.export.ExportedProgram, torch.export.UnflattenedModule
+
 
 def open_model(model: Any) -> Subject | None:
     """The model as the core sees it, or None if it is not one of PyTorch's."""
-    if isinstance(model, (torch.fx.GraphModule, torch.export.ExportedProgram)):
+    if isinstance(model, _GRAPHS):
         return _open_with("graphs", model)
     if not isinstance(model, torch.nn.Module):
         return None
-    modeling = sys.modules.get("transformers.modeling_utils")
-    if modeling and isinstance(model, modeling.PreTrainedModel):
+    subject = ModuleSubject(model)
+    pretrained = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
+    if pretrained and any(isinstance(node.layer, pretrained) for node in subject.nodes):
         return _open_with("hf", model)
-    return ModuleSubject(model)
+    return subject
 
 
 def _open_with(package: str, model: Any) -> Subject:

@@ -18,7 +18,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from flopcore._recorder import BACKWARD_PASS, Recorder, Shapes
 from flopcore_torch import replay
 from flopcore_torch.control_flow import PLAIN_FORMS
-from flopcore_torch.functions import Function, Role, classify, written_out
+from flopcore_torch.functions import (
+    Function,
+    Role,
+    classify,
+    does_more_than_it_says,
+    written_out,
+)
 from flopcore_torch.gradients import Tape
 from flopcore_torch.hooks import shapes_in
 from flopcore_torch.operands import Operands
@@ -171,6 +177,8 @@ class Capture:
         elif role is Role.REBINDS:
             with self.suspended(), _no_dispatch_modes():
                 self._executor.before_rebinding(args[0], args[-1] if len(args) > 1 else None)
+        elif role is Role.WHOLE and does_more_than_it_says(function, args):
+            role = Role.PLAIN
         with self._tape.function() if self._tape else nullcontext():
             if role is not Role.WHOLE and role is not Role.CONTROL_FLOW:
                 return target(*args, **kwargs)

@@ -9,9 +9,10 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
 from flopcore_torch.operators import WHOLE
-from flopcore_torch.schema import table_key
+from flopcore_torch.schema import table_key, tensors_in
 from flopcore_torch.stand_in import MEMORY_READERS
 
 
@@ -45,6 +46,7 @@ _OVERRIDE_CHECKS = dict.fromkeys(
     ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"),
     lambda *_: False,
 )
+_NO_OVERRIDE = torch._C._disabled_torch_function_impl
 _ROLES = {
     **dict.fromkeys(_QUERIES, Role.QUERY),
     **dict.fromkeys(MEMORY_READERS, Role.READS_MEMORY),
@@ -85,6 +87,21 @@ def classify(function: Any) -> Function:
     else:
         return Function(Role.PLAIN, name, module in (*_WRITTEN_OUT_MODULES, "torch._tensor"))
     return Function(Role.WHOLE if table_key(name) in WHOLE else Role.PLAIN, name, True)
+
+
+def does_more_than_it_says(function: Function, args: tuple[Any, ...]) -> bool:
+    """Whether `vmap`, forward-mode gradients or a tensor subclass add to this call's work."""
+    return not function.name.startswith("higher_order::") and (
+        transformed()
+        or any(
+            type(tensor) is not torch.Tensor and tensor.__torch_function__ is not _NO_OVERRIDE
+            for tensor in tensors_in(args)
+        )
+    )
+
+
+def transformed() -> bool:
+    return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 
 def written_out(function: FunctionType) -> Callable[..., Any]:

@@ -56,7 +56,7 @@ def _placement(tensors: Iterable[Any]) -> tuple[Any, Any]:
     dtype, device = None, None
     for tensor in tensors:
         device = device or tensor.device
-        if (tensor.is_floating_point() or tensor.is_complex()) and tensor.element_size() > 1:
+        if (tensor.is_floating_point() or tensor.is_complex()) and tensor.dtype.itemsize > 1:
             dtype = dtype or tensor.dtype
             if torch.nn.parameter.is_lazy(tensor) or tensor.dim():
                 dtype = tensor.dtype

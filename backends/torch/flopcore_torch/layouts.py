@@ -19,6 +19,33 @@ def feature_map(shape: Sequence[int], like: Spec, *others: Spec) -> Spec:
     return dense(shape, like.dtype, like.device, _channels_last(len(shape)) if last else None)
 
 
+def convolved(shape: Sequence[int], x: Spec, weight: Spec) -> Spec:
+    if len(shape) != 3:
+        return feature_map(shape, x, weight)
+    # It runs as a 2-D convolution of height 1, on an input that is made row-major first.
+    operands = (x, weight) if _is_laid_out(x, None) else (weight,)
+    last = any(_is_channels_last(_with_height(operand)) for operand in operands)
+    return dense(shape, x.dtype, x.device, _channels_last(3) if last else None)
+
+
+def batch_normalised(x: Spec) -> Spec:
+    for order in None, _channels_last(len(x.shape)) if len(x.shape) > 3 else None:
+        if _is_laid_out(x, order):
+            return dense(x.shape, x.dtype, x.device, order)
+    return feature_map(x.shape, x)
+
+
+def _is_laid_out(spec: Spec, order: list[int] | None) -> bool:
+    """Whether it is dense in this order, whatever the strides of its dimensions of 1."""
+    wanted = dense(spec.shape, spec.dtype, spec.device, order).strides
+    return all(n == 1 or a == b for n, a, b in zip(spec.shape, spec.strides, wanted, strict=True))
+
+
+def _with_height(spec: Spec) -> Spec:
+    (*outer, width), (*outer_steps, step) = spec.shape, spec.strides
+    return spec._replace(shape=(*outer, 1, width), strides=(*outer_steps, width * step, step))
+
+
 def _channels_last(rank: int) -> list[int]:
     return [1, *range(rank - 1, 1, -1), 0]
 

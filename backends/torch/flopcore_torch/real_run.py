@@ -9,6 +9,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from flopcore_torch.schema import Operator
 from flopcore_torch.state import State
 
+# `TransformerEncoder` asks this before it drops padded tokens. Attention is counted dense.
+PADDING_CHECK = "_nested_tensor_from_mask_left_aligned"
+
 
 class RealRun:
     """With a `state`, whatever an operator overwrites in the model can be put back."""
@@ -17,6 +20,8 @@ class RealRun:
         self._state = state
 
     def execute(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if operator.key == PADDING_CHECK and self._state:
+            return False
         if operator.updated and self._state:
             for tensor in operator.tensors(operator.updated, args, kwargs):
                 self._state.before_write(tensor)

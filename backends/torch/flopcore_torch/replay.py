@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from flopcore.formulas.operation import Operation
+from flopcore_torch.functions import transformed
 from flopcore_torch.memo import Memo, NoKey, signature
 from flopcore_torch.schema import tensors_in
 from flopcore_torch.stand_in import Spec, StandIn, stand_in
@@ -23,14 +24,16 @@ answers: Memo[Answer] = Memo()
 
 
 def key_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable | None:
-    """None if the call must really be made, because autograd or autocast has a part in it."""
-    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled():
+    """None if the call must really be made, as when autograd or autocast has a part in it."""
+    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled() or transformed():
         return None
     try:
         arguments = signature((*args, *kwargs.values()) if kwargs else args, indices=False)
     except NoKey:
         return None
-    return function, arguments, tuple(kwargs), torch.get_default_dtype()
+    # Multi-head attention projects in one product if its query, key and value are one tensor.
+    aliased = len(args) > 2 and (args[0] is args[1], args[1] is args[2])
+    return function, arguments, tuple(kwargs), aliased, torch.get_default_dtype()
 
 
 def remember(

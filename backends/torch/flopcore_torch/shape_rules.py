@@ -16,7 +16,7 @@ from flopcore import _shapes
 from flopcore._errors import ShapeError
 from flopcore._nested import find
 from flopcore.formulas.operation import Shape
-from flopcore_torch.layouts import feature_map, from_miniature
+from flopcore_torch.layouts import batch_normalised, convolved, feature_map, from_miniature
 from flopcore_torch.schema import Operator
 from flopcore_torch.stand_in import Spec, dense, memory_order, spec_of
 
@@ -140,7 +140,10 @@ def _convolution(
     channels = _shapes.convolution_channels(x.shape[1], weight.shape, groups, transposed)
     if bias and bias.shape != (channels,):
         raise ShapeError(f"a bias of shape {bias.shape} does not fit {channels} output channels")
-    _same_dtype(x, weight, bias)
+    _same_dtype(x, weight)
+    if bias and bias.dtype != x.dtype:
+        # Not a ShapeError: some kernels cast the bias.
+        raise RuntimeError(f"a {bias.dtype} bias does not fit {x.dtype} inputs")
     options = [_each(option, dimensions) for option in (stride, padding, dilation, extra)]
     sizes = []
     for size, kernel, step, pad, gap, more in zip(
@@ -152,7 +155,7 @@ def _convolution(
             sizes.append(_shapes.transposed_size(size, kernel, step, 2 * pad, gap, more))
         else:
             sizes.append(_shapes.window_count(size, kernel, step, 2 * pad, gap))
-    return feature_map((x.shape[0], channels, *sizes), x, weight)
+    return convolved((x.shape[0], channels, *sizes), x, weight)
 
 
 def _pooled(
@@ -203,7 +206,8 @@ def _normalised(x: Spec, expected: Shape, vectors: Sequence[Spec | None]) -> Any
     dtypes = {vector.dtype for vector in vectors if vector} or {x.dtype}
     mixed = dtypes == {torch.float32} and x.dtype.itemsize == 2
     if not x.dtype.is_floating_point or not (dtypes == {x.dtype} or mixed):
-        raise ShapeError(f"a norm with {dtypes.pop()} weights cannot take {x.dtype} inputs")
+        # Not a ShapeError: some devices take more mixtures.
+        raise RuntimeError(f"a norm with {dtypes.pop()} weights cannot take {x.dtype} inputs")
     return dtypes.pop()
 
 
@@ -211,7 +215,7 @@ def _normalised(x: Spec, expected: Shape, vectors: Sequence[Spec | None]) -> Any
 def _batch_norm(_: Operator, x: Spec, *options: Any) -> Any:
     dtype = _normalised(x, x.shape[1:2], options[:4])
     statistics = dense(x.shape[1:2] if options[4] else (0,), dtype, x.device)
-    return feature_map(x.shape, x), statistics, statistics
+    return batch_normalised(x), statistics, statistics
 
 
 @_rule("native_layer_norm")

@@ -11,7 +11,7 @@ from flopcore._nested import find, replace
 from flopcore._recorder import Recorder
 from flopcore._subject import REAL_ELEMENTS
 from flopcore_torch.inference import check_indices, infer
-from flopcore_torch.real_run import RealRun
+from flopcore_torch.real_run import PADDING_CHECK, RealRun
 from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.shape_rules import RULES
 from flopcore_torch.stand_in import CPU, Spec, StandIn, dense, memory_order, spec_of, stand_in
@@ -54,7 +54,7 @@ class ShapeRun(RealRun):
             real = not any(type(tensor) is StandIn for tensor in valueless)
         else:
             real = not valueless and self._is_cheap(operator, args, kwargs, tensors)
-        if real:
+        if real or operator.key == PADDING_CHECK:
             self.effects += operator.reads_values or bool(operator.written)
             return super().execute(operator, args, kwargs)
         if operator.key.startswith("quantize") or any(map(_is_unusual, tensors)):
@@ -64,6 +64,12 @@ class ShapeRun(RealRun):
         return self._symbolic(operator, self._with_known_indices(operator, args), kwargs)
 
     def execute_opaque(self, name: str, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if name == "higher_order::flex_attention":
+            query, value = spec_of(args[0]), spec_of(args[2])
+            rows = dense(query.shape[:-1], torch.float32, query.device)
+            output = dense((*rows.shape, value.shape[-1]), query.dtype, query.device)
+            # Each row's log-sum-exp follows, and in newer releases its maximum.
+            return _with_stand_ins((output, *[rows] * (1 + (torch.__version__ >= "2.9"))))
         self.before_reading(name, (args, kwargs))
         return super().execute_opaque(name, target, args, kwargs)
 

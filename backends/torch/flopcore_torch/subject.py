@@ -82,8 +82,9 @@ class ModuleSubject(Subject):
         return self.model(*args, **kwargs)
 
     @contextmanager
-    def watch(self, recorder: Recorder) -> Iterator[None]:
-        capture = Capture(recorder, RealRun(), Operands(recorder))
+    def watch(self, recorder: Recorder, skip_zeros: bool = False) -> Iterator[None]:
+        operands = Operands(recorder, None, self._tensors() if skip_zeros else None)
+        capture = Capture(recorder, RealRun(), operands)
         with wrappers.eager(), hooked(self.nodes, recorder), capture:
             yield
 

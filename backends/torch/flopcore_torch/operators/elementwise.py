@@ -78,7 +78,7 @@ def _dropout(call: Call, input: Any, p: float, train: bool | None) -> Operations
     "_softmax _log_softmax _safe_softmax _sparse_softmax _sparse_log_softmax softmax log_softmax"
 )
 def _softmax(call: Call, input: Any, dim: int, *_: Any, **__: Any) -> Operations:
-    return [Softmax(_stored(input), input.size(dim) if input.dim() else 1)]
+    return [Softmax(_stored(input), input.size(dim) if input.dim() else 1, "log" in call.key)]
 
 
 @prices("sum nansum mean prod amax amin max min argmax argmin all any count_nonzero equal allclose")

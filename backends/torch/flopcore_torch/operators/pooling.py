@@ -63,9 +63,9 @@ def _power(
 @prices(_in_dimensions("upsample_nearest#d _upsample_nearest_exact#d"))
 @prices("upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d")
 @prices("_upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa")
-def _resize(call: Call, *_: Any, **__: Any) -> Operations:
+def _resize(call: Call, input: Any, *_: Any, **__: Any) -> Operations:
     method = re.findall("nearest|linear|cubic|lanczos", call.key)[0]
-    return [Interpolation(method, call.outputs, _dimensions(call))]
+    return [Interpolation(method, call.outputs, _dimensions(call), input.numel())]
 
 
 @prices("grid_sampler", whole=True)

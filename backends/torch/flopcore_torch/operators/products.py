@@ -74,7 +74,7 @@ def _sampled_product(call: Call, pattern: Any, left: Any, right: Any, **_: Any) 
     return [Product(stored, left.shape[-1], 1, call.pair(left, right)), Bias(stored, "matmul")]
 
 
-@prices("_grouped_mm _scaled_grouped_mm")
+@prices("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
 def _grouped_product(call: Call, left: Any, right: Any, *_: Any, **__: Any) -> Operations:
     # Offsets only split one dimension among the groups, so each of its entries is used once.
     groups = left.shape[0] if left.dim() == right.dim() == 3 else 1
