@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench zoo
+
+demo: $(VENV)/.all
+	$(BIN)/flopcore compare torchvision:resnet50 paddle:resnet50
+
+test: $(VENV)/.test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks.speed
+
+zoo: $(VENV)/.test $(VENV)/.paddle-suites
+	$(BIN)/python -m benchmarks.zoo.sweep $(ZOO)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Their own pins would replace NumPy and OpenCV, so the file lists what they import instead.
+$(VENV)/.paddle-suites: benchmarks/zoo/paddle-suites.txt $(VENV)/.test
+	$(BIN)/python -m pip install --quiet -r $<
+	$(BIN)/python -m pip install --quiet --no-deps paddleclas==2.6.0 paddleseg==2.8.0
+	touch $@
+
+$(VENV)/.all $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
