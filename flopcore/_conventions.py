@@ -37,15 +37,11 @@ def _thop(operation: Operation) -> int:
         case Pooling(method="average"):
             return operation.cost.flops + operation.outputs
         case Softmax():
-            rows = (
-                0
-                if getattr(operation, "log", False)
-                else operation.elements // max(operation.length, 1)
-            )
+            rows = 0 if operation.log else operation.elements // max(operation.length, 1)
             return 3 * operation.elements - rows
         case Attention():
             return operation.cost.macs + _thop(Softmax(operation.scores, operation.keys))
-        case Interpolation():
+        case Interpolation() if operation.inputs:
             return operation.outputs * _THOP_RESIZING.get(_variant(operation), 0)
         case Recurrent():
             return operation.cost.macs + _beyond_products(operation, _THOP_CELLS)
@@ -75,8 +71,8 @@ def _calflops(operation: Operation) -> int:
         case Norm():
             return _estimated_norm(operation)
         case Pooling() | Interpolation():
-            return getattr(operation, "inputs", 0)
-        case Softmax() | LocalResponseNorm():
+            return operation.inputs
+        case Softmax(log=False) | LocalResponseNorm():
             return operation.elements
         case Attention():
             return 2 * operation.cost.macs + operation.scores
