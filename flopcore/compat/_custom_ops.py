@@ -1,0 +1,128 @@
+"""`custom_ops`, as thop and paddle.flops have them: hooks that add to `layer.total_ops`.
+
+A hook's figure replaces its layer's own work; the layers inside still count. Hooks run within
+the count, so they see stand-ins, and one that reads values brings on a real run.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from reprlib import repr as brief
+from typing import Any
+
+from flopcore._adapters import open_model
+from flopcore._cost import Cost
+from flopcore._counting import Request
+from flopcore._errors import InputError
+from flopcore._inputs import Inputs
+from flopcore._recorder import OTHER_THREAD
+from flopcore._report import Report
+from flopcore._source import Source
+from flopcore._threads import active_recorder, exclusive
+from flopcore.compat._figures import own_figures
+from flopcore.formulas.operation import Operation
+
+Hook = Callable[[Any, Any, Any], Any]
+CustomOps = Mapping[type, Hook | None]
+
+
+@dataclass(frozen=True)
+class _Reading(Operation):
+    """A layer's `total_ops` after a call. Kept as work, it is dropped with a run that fails."""
+
+    step: int
+    total: float
+
+    kind = "custom"
+
+    def forward(self) -> Cost:
+        return Cost()
+
+
+@dataclass
+class Dialect:
+    """How one tool applies `custom_ops`."""
+
+    tool: str
+    # The key of `custom_ops` that applies to a layer, if any.
+    key_for: Callable[[Any, CustomOps], type | None]
+    # Adds a forward hook to a layer, and returns its handle.
+    register: Callable[[Any, Hook], Any]
+    # The attributes that a hook expects on its layer.
+    counters: Callable[[], dict[str, Any]]
+
+    def measure(
+        self, model: Any, inputs: Inputs, custom_ops: CustomOps
+    ) -> tuple[Report, dict[str, float]]:
+        """The report, and each layer's own figure by path."""
+        if not custom_ops:
+            report, _ = Request(inputs).measure(Source(model))
+            return report, dict(own_figures(report, self.tool))
+        nodes = open_model(model).nodes
+        hooked = set()
+        with exclusive(nodes), ExitStack() as handles:
+            for node in nodes:
+                if (key := self.key_for(node.layer, custom_ops)) is not None:
+                    hooked.add(node.name)
+                    if hook := custom_ops[key]:
+                        handles.callback(self.register(node.layer, self._metered(hook)).remove)
+            report, _ = Request(inputs).measure(Source(model))
+        figures: dict[str, float] = dict(own_figures(report, self.tool))
+        for layer in report.layers:
+            if layer.name in hooked:
+                readings = [one for one in layer._operations if isinstance(one, _Reading)]
+                last = max(readings, key=lambda one: one.step, default=_Reading(0, 0))
+                figures[layer.name] = last.total
+        return replace(report, uncounted=_still_uncounted(report, hooked)), figures
+
+    def _metered(self, hook: Hook) -> Hook:
+        thread = threading.get_ident()
+
+        def metered(layer: Any, inputs: Any, output: Any) -> None:
+            recorder = active_recorder()
+            if recorder is None or threading.get_ident() != thread:
+                return
+            recorder.paused += 1
+            try:
+                # The count undoes these changes, like all that a run makes to a layer.
+                if "_total_ops_ready" not in vars(layer):
+                    for name, zero in self.counters().items():
+                        layer._buffers.pop(name, None)
+                        vars(layer)[name] = zero
+                    vars(layer)["_total_ops_ready"] = True
+                hook(layer, inputs, output)
+                total = _number(layer.total_ops)
+            finally:
+                recorder.paused -= 1
+            recorder.record([_Reading(recorder.steps, total)])
+
+        return metered
+
+
+def checked(custom_ops: Any) -> CustomOps:
+    if custom_ops is None:
+        return {}
+    if not isinstance(custom_ops, Mapping) or not all(
+        hook is None or callable(hook) for hook in custom_ops.values()
+    ):
+        raise InputError(
+            "custom_ops must map layer classes to functions of (layer, inputs, output); "
+            f"got {brief(custom_ops)}."
+        )
+    return custom_ops
+
+
+def _number(total: Any) -> float:
+    value = total.item() if hasattr(total, "item") else total
+    return value if isinstance(value, int) else float(value)
+
+
+def _still_uncounted(report: Report, hooked: set[str]) -> dict[str, list[str]]:
+    remaining = {
+        operator: [path for path in paths if path not in hooked or operator == OTHER_THREAD]
+        for operator, paths in report.uncounted.items()
+    }
+    return {operator: paths for operator, paths in remaining.items() if paths}
