@@ -35,7 +35,8 @@ _ARITHMETIC = {
 }  # fmt: skip
 _PLAIN_METHODS = (
     "numpy clone detach contiguous copy_ set_value set_tensor to_sparse_csr _copy_to "
-    "_inplace_assign _share_buffer_to _share_underline_tensor_to"
+    "_inplace_assign _share_buffer_to _share_underline_tensor_to _tensor_use_gpudnn "
+    "_new_shared_tensor"
 )
 # Tensor method → the operator that it stands for.
 _METHODS = {
@@ -225,7 +226,7 @@ def _patch() -> Iterator[None]:
         yield
     finally:
         _globals.undo()
-        for owner, key, original in replaced:
+        for owner, key, original in reversed(replaced):
             if original is _ABSENT:
                 delattr(owner, key)
             else:

@@ -121,6 +121,17 @@ def _rnn(call: Call) -> tuple[Spec, None, list[Spec]]:
     return output, None, [Spec(expected, x.dtype) for _ in states]
 
 
+def _affine_grid(call: Call) -> Spec:
+    theta, size = call.args[:2]
+    size = size.values if type(size) is Spec else size
+    if not size or not all(type(length) is int for length in size):
+        raise Unknown
+    rank = len(size) - 2
+    if theta.shape[1:] != (rank, rank + 1):
+        raise ShapeError(f"theta should hold {rank}×{rank + 1} matrices; got {theta.shape}")
+    return Spec((theta.shape[0], *size[2:], rank), theta.dtype)
+
+
 def _same(call: Call) -> Spec:
     return Spec(*call.inputs[0][:2])
 
@@ -153,6 +164,9 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     "einsum": _einsum,
     "rnn": _rnn,
     "cast": _cast,
+    "affine_grid": _affine_grid,
+    "_tensor_use_gpudnn": _same,
+    "_new_shared_tensor": _same,
     "getitem": indexing.indexed,
     "setitem": indexing.assigned,
     **dict.fromkeys([*LEGACY_ACTIVATIONS, "legacy_softmax"], _same),

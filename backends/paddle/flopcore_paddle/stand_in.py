@@ -100,9 +100,6 @@ class StandIn:
         self.stop_gradient = True
         return self
 
-    def _tensor_use_gpudnn(self, use: bool) -> StandIn:
-        return self
-
     def __hash__(self) -> int:
         return id(self)
 

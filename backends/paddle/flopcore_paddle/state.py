@@ -122,9 +122,8 @@ class State:
         model, method = self._layers[0], "train" if training else "eval"
         for layer in self._layers:
             vars(layer)["training"] = training
-            # The fused kernel crashes the process when a bias is missing.
-            if "_all_weights" in vars(layer) and _lacks_biases(layer):
-                vars(layer)["could_use_cudnn"] = False
+            if "_all_weights" in vars(layer):
+                _list_every_bias(layer)
         # A model may keep some of its layers frozen this way.
         if getattr(type(model), method) is not getattr(_Layer, method):
             getattr(model, method)()
@@ -141,5 +140,10 @@ class State:
         self._snapshot.restore()
 
 
-def _lacks_biases(layer: Any) -> bool:
-    return len(layer._parameters) < 4 * layer.num_layers * layer.num_directions
+def _list_every_bias(layer: Any) -> None:
+    """The fused recurrent kernel crashes the process unless it is given the cells' zero biases."""
+    if len(layer._all_weights) < 4 * layer.num_layers * layer.num_directions:
+        cells = [cell for level in layer for cell in level.children()]
+        weights = [one for cell in cells for one in (cell.weight_ih, cell.weight_hh)]
+        biases = [one for cell in cells for one in (cell.bias_ih, cell.bias_hh)]
+        vars(layer)["_all_weights"] = weights + biases

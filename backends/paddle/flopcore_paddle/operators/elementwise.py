@@ -40,7 +40,7 @@ LEGACY_ACTIVATIONS = [
     silu softplus softsign swish tanh""".split()
 ]
 _RENAMED = {
-    "swish": "silu", "tanh_shrink": "tanhshrink", "thresholded_relu": "threshold",
+    "swish": "silu", "logsigmoid": "log_sigmoid", "tanh_shrink": "tanhshrink", "thresholded_relu": "threshold",
     "brelu": "hardtanh", "hard_sigmoid": "hardsigmoid", "hard_swish": "hardswish",
 }  # fmt: skip
 _REDUCTIONS = """
@@ -108,7 +108,7 @@ def _trace(call: Call) -> Priced:
 
 def _accumulating(at: int, name: str, adds: Callable[[Call], bool] = bool) -> Describer:
     """A scatter that combines each of its values with what is there already."""
-    return lambda call: [Elementwise(call.tensor(at, name).size)] if adds(call) else ()
+    return lambda call: [Reduction(call.tensor(at, name).size)] if adds(call) else ()
 
 
 def _message_passing(call: Call) -> Priced:
@@ -142,11 +142,11 @@ TABLE: dict[str, Describer] = {
         "clip_by_norm": lambda call: _rescaled(call, 2, 1),
         "dist": _dist,
         "trace": _trace,
-        "index_add": lambda call: [Elementwise(call.inputs[-1].size)],
+        "index_add": lambda call: [Reduction(call.inputs[-1].size)],
         "scatter_nd_add": _accumulating(2, "updates"),
         "scatter": _accumulating(2, "updates", lambda call: not call.get(3, "overwrite", True)),
         "index_put": lambda call: (
-            [Elementwise(call.inputs[-1].size)] if call.get(3, "accumulate") else ()
+            [Reduction(call.inputs[-1].size)] if call.get(3, "accumulate") else ()
         ),
         "put_along_axis": _accumulating(
             1, "indices", lambda call: call.get(4, "reduce", "assign") != "assign"

@@ -45,7 +45,7 @@ shard_tensor legacy_barrier legacy_c_identity legacy_all_to_all
 """
 _TENSOR_METHODS = """
 getitem setitem item numpy clone detach contiguous copy set_tensor to_sparse_csr _copy_to
-_inplace_assign _share_buffer_to _share_underline_tensor_to
+_inplace_assign _share_buffer_to _share_underline_tensor_to _tensor_use_gpudnn _new_shared_tensor
 """
 
 FREE = frozenset(

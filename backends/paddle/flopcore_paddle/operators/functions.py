@@ -6,6 +6,7 @@ from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 import paddle
 
 from flopcore import _shapes
@@ -25,7 +26,7 @@ from flopcore_paddle.operators.contractions import (
     product,
     recurrent,
 )
-from flopcore_paddle.operators.layers import spectral
+from flopcore_paddle.operators.layers import averaged_samples
 from flopcore_paddle.weights import is_absent_bias
 
 Seen = tuple[tuple[Any, ...], dict[str, Any]] | None
@@ -185,9 +186,21 @@ def _all_distances(order_at: int) -> Describer:
     return describe
 
 
-def _spectral_arguments(hook: Any, layer: Any, do_power_iteration: bool) -> Seen:
-    iterations = hook.n_power_iterations if do_power_iteration else 0
-    return (getattr(layer, f"{hook.name}_orig"), hook.dim, iterations), {}
+def _adaptive_roi_arguments(
+    x: Any, boxes: Any, boxes_num: Any, output_size: Any, spatial_scale: float = 1.0,
+    sampling_ratio: int = -1, aligned: bool = True, name: Any = None,
+) -> Seen:  # fmt: skip
+    """Each bin takes about one sample per pixel that it covers."""
+    if sampling_ratio > 0:
+        return None
+    corners = np.asarray(boxes).reshape(-1, 4) * np.float32(spatial_scale)
+    sides = np.maximum(corners[:, 2:] - corners[:, :2], 0 if aligned else 1)
+    per_bin = np.ceil(sides / np.broadcast_to(output_size, 2)[::-1].astype(sides.dtype))
+    return (x, boxes, int(per_bin.astype(int).prod(axis=1).sum())), {}
+
+
+def _adaptive_roi_align(call: Call) -> Priced:
+    return averaged_samples(call.args[2] * prod(call.output.shape[1:]))
 
 
 def _variance(call: Call) -> Priced:
@@ -217,6 +230,9 @@ FUNCTIONS: dict[str, Whole] = {
     "paddle.nn.functional.conv:conv2d_transpose": _conv(9, True),
     "paddle.nn.functional.conv:conv3d_transpose": _conv(9, True),
     "paddle.vision.ops:deform_conv2d": Whole("deformable_conv", _deformable_conv),
+    "paddle.vision.ops:roi_align": Whole(
+        "roi_align", _adaptive_roi_align, _adaptive_roi_arguments, pure=False
+    ),
     "paddle.nn.layer.rnn:SimpleRNNCell.forward": _cell("RNN_TANH"),
     "paddle.nn.layer.rnn:GRUCell.forward": _cell("GRU"),
     "paddle.nn.layer.rnn:LSTMCell.forward": _cell("LSTM"),
@@ -229,8 +245,10 @@ FUNCTIONS: dict[str, Whole] = {
     "paddle.nn.functional.common:dropout": Whole(
         "dropout", _dropout, _channel_dropout_arguments, pure=False
     ),
-    "paddle.nn.utils.spectral_norm_hook:SpectralNorm.compute_weight": Whole(
-        "spectral_norm", lambda call: spectral(*call.args), _spectral_arguments, pure=False
+    "paddle.nn.layer.loss:MSELoss.forward": Whole(
+        "mse_loss",
+        losses.FUNCTIONS["mse_loss"],
+        lambda layer, input, label: ((input, label, layer.reduction), {}),
     ),
     "paddle.nn.utils.weight_norm_hook:_weight_norm": Whole(
         "weight_norm", lambda call: weight_norm(call.inputs[0].size, call.inputs[1].size)

@@ -29,13 +29,11 @@ def _norm(family: Any) -> Describer:
     return describe
 
 
-def spectral(weight: Spec, axis: int, iterations: int) -> Priced:
-    rows = weight.shape[axis]
-    return spectral_norm(rows, weight.size // max(rows, 1), iterations, weight.operand)
-
-
 def _spectral_norm(call: Call) -> Priced:
-    return spectral(call.tensor(0, "weight"), call.get(3, "dim"), call.get(4, "power_iters"))
+    weight = call.tensor(0, "weight")
+    rows = weight.shape[call.get(3, "dim")]
+    columns = weight.size // max(rows, 1)
+    return spectral_norm(rows, columns, call.get(4, "power_iters"), weight.operand)
 
 
 def _pooling(
@@ -111,8 +109,12 @@ def _affine_grid(call: Call) -> Priced:
 
 
 def _roi_align(call: Call) -> Priced:
-    """An adaptive grid depends on each box's size, and is priced as one sample per bin."""
-    samples = call.output.size * max(call.get(6, "sampling_ratio", 1), 1) ** 2
+    """An adaptive grid depends on the boxes' values, which the Python function's entry reads."""
+    ratio = call.get(6, "sampling_ratio", -1)
+    return averaged_samples(call.output.size * ratio**2) if ratio > 0 else None
+
+
+def averaged_samples(samples: int) -> Priced:
     return [Interpolation("linear", samples, 2), Reduction(samples)]
 
 

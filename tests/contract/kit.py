@@ -1,0 +1,217 @@
+"""One vocabulary for building the same small model in either framework."""
+
+import numpy as np
+import paddle
+import torch
+
+import flopcore
+
+
+def count(model, *args, **options):
+    """Count in both modes, which must agree row for row and be complete."""
+    shapes = flopcore.count(model, *args, mode="shapes", **options)
+    real = flopcore.count(model, *args, mode="real", **options)
+    assert (shapes.mode, real.mode) == ("shapes", "real")
+    assert shapes.layers == real.layers
+    assert shapes.by_op == real.by_op
+    assert sum(layer.own_macs for layer in real.layers) == real.macs
+    assert sum(layer.own_flops for layer in real.layers) == real.flops
+    return shapes
+
+
+class Kit:
+    def net(self, forward, **members):
+        """A model whose forward method is `forward`, and whose attributes are `members`."""
+        model = type("Net", (self.Layer,), {"forward": forward})()
+        for name, member in members.items():
+            setattr(model, name, member)
+        return model
+
+    def function(self, function):
+        return self.net(lambda _, *args, **kwargs: function(*args, **kwargs))
+
+    def sequence(self, *layers):
+        return self.nn.Sequential(*layers)
+
+    def ones(self, *shape):
+        return self.tensor(np.ones(shape, np.float32))
+
+    def weight(self, *shape):
+        return self.parameter(np.random.default_rng(0).uniform(0.5, 1, shape).astype(np.float32))
+
+    def freeze(self, layer):
+        for parameter in layer.parameters():
+            self.set_trainable(parameter, False)
+        return layer
+
+    def state(self, model):
+        return {name: self.array(value).copy() for name, value in model.state_dict().items()}
+
+    def __repr__(self):
+        return self.name
+
+
+class Torch(Kit):
+    name = "torch"
+    fw, nn, F = torch, torch.nn, torch.nn.functional
+    Layer, List = nn.Module, nn.ModuleList
+    Linear = nn.Linear
+
+    def tensor(self, array):
+        return torch.tensor(np.asarray(array))
+
+    def array(self, tensor):
+        return tensor.detach().numpy()
+
+    def parameter(self, array):
+        return torch.nn.Parameter(self.tensor(array))
+
+    def set_trainable(self, tensor, trainable):
+        tensor.requires_grad_(trainable)
+
+    def assign(self, tensor, array):
+        tensor.data = self.tensor(array)
+
+    def layers(self, model):
+        return list(model.modules())
+
+    def random_state(self):
+        return torch.get_rng_state().tolist()
+
+    def weightless(self):
+        return torch.device("meta")
+
+    def to_bfloat16(self, model):
+        return model.to(torch.bfloat16)
+
+    def autocast(self):
+        return torch.autocast("cpu", torch.bfloat16)
+
+    def compiled(self, model):
+        return torch.compile(model, backend="eager")
+
+    def checkpoint(self, layer, x):
+        return torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+
+    def unpriced(self, x):
+        return torch.linalg.cholesky(torch.eye(x.shape[-1]))
+
+    def linear(self, inputs, outputs, bias=True):
+        return self.nn.Linear(inputs, outputs, bias=bias)
+
+    def conv(self, rank, *args, transposed=False, bias=True, **options):
+        kind = getattr(self.nn, f"Conv{'Transpose' * transposed}{rank}d")
+        return kind(*args, bias=bias, **options)
+
+    def ranked(self, name, rank, *args, **options):
+        return getattr(self.nn, f"{name}{rank}d")(*args, **options)
+
+    def recurrent(self, cell, inputs, hidden, layers=1, both=False, bias=True, **options):
+        kind = getattr(self.nn, cell.upper())
+        options |= {"bias": bias, "batch_first": True, "bidirectional": both}
+        return kind(inputs, hidden, layers, **options)
+
+    def run_packed(self, layer, x, lengths):
+        return layer(self.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0].data
+
+    def attention(self, q, k, v, **options):
+        """On batch × heads × tokens × size."""
+        return self.F.scaled_dot_product_attention(q, k, v, enable_gqa=True, **options)
+
+    def multi_head(self, width, heads, **options):
+        return self.nn.MultiheadAttention(width, heads, batch_first=True, **options)
+
+    def transformer(self, name, *args, **options):
+        return getattr(self.nn, name)(*args, batch_first=True, **options)
+
+    def vision(self, name):
+        import torchvision
+
+        return getattr(torchvision.models, name)()
+
+
+class Paddle(Kit):
+    name = "paddle"
+    fw, nn, F = paddle, paddle.nn, paddle.nn.functional
+    Layer, List = nn.Layer, nn.LayerList
+    Linear = nn.Linear
+
+    def tensor(self, array):
+        return paddle.to_tensor(np.asarray(array))
+
+    def array(self, tensor):
+        return tensor.numpy()
+
+    def parameter(self, array):
+        initializer = self.nn.initializer.Assign(array)
+        return paddle.create_parameter(
+            array.shape, array.dtype.name, None, None, False, initializer
+        )
+
+    def set_trainable(self, tensor, trainable):
+        tensor.stop_gradient = not trainable
+
+    def assign(self, tensor, array):
+        tensor.set_value(array)
+
+    def layers(self, model):
+        return model.sublayers(include_self=True)
+
+    def random_state(self):
+        state = paddle.get_rng_state()
+        drawn = paddle.rand([4]).tolist()
+        paddle.set_rng_state(state)
+        return drawn
+
+    def weightless(self):
+        return paddle.LazyGuard()
+
+    def to_bfloat16(self, model):
+        return model.to(dtype="bfloat16")
+
+    def autocast(self):
+        return paddle.amp.auto_cast(dtype="bfloat16")
+
+    def compiled(self, model):
+        return paddle.jit.to_static(model)
+
+    def checkpoint(self, layer, x):
+        return paddle.distributed.fleet.utils.recompute(layer, x, preserve_rng_state=False)
+
+    def unpriced(self, x):
+        return paddle.linalg.cholesky(paddle.eye(x.shape[-1]))
+
+    def linear(self, inputs, outputs, bias=True):
+        return self.nn.Linear(inputs, outputs, bias_attr=None if bias else False)
+
+    def conv(self, rank, *args, transposed=False, bias=True, **options):
+        kind = getattr(self.nn, f"Conv{rank}D{'Transpose' * transposed}")
+        return kind(*args, bias_attr=None if bias else False, **options)
+
+    def ranked(self, name, rank, *args, **options):
+        return getattr(self.nn, f"{name}{rank}D")(*args, **options)
+
+    def recurrent(self, cell, inputs, hidden, layers=1, both=False, bias=True, **options):
+        kind = self.nn.SimpleRNN if cell == "rnn" else getattr(self.nn, cell.upper())
+        if not bias:
+            options |= {"bias_ih_attr": False, "bias_hh_attr": False}
+        return kind(inputs, hidden, layers, "bidirect" if both else "forward", **options)
+
+    def run_packed(self, layer, x, lengths):
+        return layer(x, sequence_length=paddle.to_tensor(lengths))[0]
+
+    def attention(self, q, k, v, **options):
+        q, k, v = (one.transpose([0, 2, 1, 3]) for one in (q, k, v))
+        return self.F.scaled_dot_product_attention(q, k, v, **options).transpose([0, 2, 1, 3])
+
+    def multi_head(self, width, heads, **options):
+        return self.nn.MultiHeadAttention(width, heads, **options)
+
+    def transformer(self, name, *args, **options):
+        return getattr(self.nn, name)(*args, **options)
+
+    def vision(self, name):
+        return getattr(paddle.vision.models, name)()
+
+
+TORCH, PADDLE = KITS = Torch(), Paddle()
