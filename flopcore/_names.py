@@ -62,7 +62,7 @@ def is_code(name: str) -> bool:
     place, _, attribute = name.rpartition(":")
     if name.partition(":")[0] in _PREFIXES or "://" in name or not _is_dotted(attribute):
         return False
-    return _is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
+    return _user_code.is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
 
 
 def _named(name: str, options: dict[str, Any]) -> Source:
@@ -81,7 +81,7 @@ def _named(name: str, options: dict[str, Any]) -> Source:
     if not is_code(name):
         return _from_path(name, Path(os.path.expanduser(name)), options)
     place, _, attribute = name.rpartition(":")
-    if _is_script(place):
+    if _user_code.is_script(place):
         return _user_code.from_file(place, attribute, options)
     return _user_code.from_module(place, attribute, options, _prefix_hint(name))
 
@@ -164,10 +164,6 @@ def _prefix_hint(name: str) -> str:
 
 def _looks_exported(path: Path) -> bool:
     return path.suffix.lower() in (".pt2", ".pdmodel", ".json")
-
-
-def _is_script(place: str) -> bool:
-    return place.lower().endswith(".py")
 
 
 def _is_dotted(text: str) -> bool:

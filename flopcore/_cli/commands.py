@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import flopcore
 from flopcore._cli import streams
 from flopcore._cli.messages import label
 from flopcore._comparison import Comparison, _shapes_of
+from flopcore._counting import count
 from flopcore._errors import FlopcoreError, InputError, ModelError
+from flopcore._generation import count_generation
 from flopcore._names import is_code, is_on_hub
 from flopcore._report import Report
 from flopcore._saved import is_saved_report, load
+from flopcore._user_code import as_a_script
 
 _COUNTING_OPTIONS = ("shape", "dtype", "set", "mode", "training", "prompt")
 
@@ -61,14 +63,16 @@ def _saved(name: str, options: Namespace) -> Any:
 
 def _count(name: str, shape: Any, options: Namespace) -> Any:
     trust = {"trust_remote_code": True} if options.trust_remote_code and is_on_hub(name) else {}
-    common = {"mode": options.mode or "auto", "model_options": options.set | trust}
+    common: dict[str, Any] = {"mode": options.mode or "auto", "model_options": options.set | trust}
     if options.dtype:
         common["dtype"] = options.dtype
-    if options.prompt:
-        return flopcore.count_generation(
-            name, prompt=options.prompt, new_tokens=options.new_tokens, **common
-        )
-    return flopcore.count(name, shape, training=options.training, **common)
+    # A forward pass may import from beside the model's file too.
+    with as_a_script(name.rpartition(":")[0]) if is_code(name) else nullcontext():
+        if options.prompt:
+            return count_generation(
+                name, prompt=options.prompt, new_tokens=options.new_tokens, **common
+            )
+        return count(name, shape, training=options.training, **common)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ _LONGEST = 600
 _IN_FLAGS = {
     r'mode="(\w+)"': r"--mode \1",
     r"pass its shape, batch included, .* kwargs=": "give its shape, as in --shape 1,3,224,224",
-    r"model_options=\{.trust_remote_code.: True\}": "--trust-remote-code",
+    r"model_options=\{.trust_remote_code.: True\}( or --trust-remote-code)?": "--trust-remote-code",
 }
 
 

@@ -52,7 +52,7 @@ def _per_model(result: Any) -> list[list[Report]]:
 
 def _gaps(reports: Sequence[Report]) -> Iterator[str]:
     if operators := list(dict.fromkeys(name for one in reports for name in one.uncounted)):
-        yield f"incomplete: {reports[0]._model} has no price for {listed(operators, 5)}."
+        yield f"incomplete: the count of {reports[0]._model} leaves out {listed(operators, 5)}."
 
 
 def _excesses(reports: Sequence[Report], limits: dict[str, int]) -> Iterator[str]:

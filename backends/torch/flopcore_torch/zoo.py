@@ -31,7 +31,7 @@ def from_torchvision(name: str, options: Mapping[str, Any]) -> Source:
     check_zoo_request("torchvision", name, models.list_models(), options)
     builder = models.get_model_builder(name)
     kind = builder.__module__.split(".")[2]
-    build = partial(_torchvision_model, builder, kind, _published_options(builder) | options)
+    build = partial(_torchvision_model, builder, kind, {**_published_options(builder), **options})
     failure = cannot_build(f"torchvision:{name}", options)
     # Detection picks boxes by their scores, and quantising calibrates on a real run.
     source = _source(build, failure, weightless=kind not in ("detection", "quantization"))
