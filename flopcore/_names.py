@@ -14,6 +14,7 @@ from flopcore import _user_code
 from flopcore._adapters import ADAPTERS, require
 from flopcore._building import did_you_mean, undisturbed
 from flopcore._errors import InputError
+from flopcore._inputs import dtype_name
 from flopcore._source import Source
 
 # Prefix → the framework, and the function of its adapter's `zoo` module that builds the model.
@@ -35,8 +36,8 @@ _FORMS = (
 )
 
 
-def resolve(model: Any, options: Mapping[str, Any] | None) -> Source:
-    """`model` itself, or the model that it names."""
+def resolve(model: Any, options: Mapping[str, Any] | None, dtype: Any = None) -> Source:
+    """`model` itself, or the model that it names. `dtype` is that of the inputs, as for `count`."""
     if options is not None and not (
         isinstance(options, Mapping) and all(isinstance(key, str) for key in options)
     ):
@@ -48,7 +49,7 @@ def resolve(model: Any, options: Mapping[str, Any] | None) -> Source:
             )
         return Source(model)
     name = os.fsdecode(model)
-    source = _named(name, dict(options or {}))
+    source = _named(name, dict(options or {}), dtype)
     return source if source.name else source._replace(name=name)
 
 
@@ -65,14 +66,14 @@ def is_code(name: str) -> bool:
     return _user_code.is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
 
 
-def _named(name: str, options: dict[str, Any]) -> Source:
+def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
     prefix, colon, rest = name.partition(":")
     if colon and prefix in _ZOOS:
         framework, function = _ZOOS[prefix]
         with undisturbed():
             require(framework, framework)
             require(prefix, "all")
-        return _call(framework, "zoo", function, rest, options)
+        return _call(framework, "zoo", function, rest, options, _precision(dtype))
     if is_on_hub(name):
         return _from_hub(name.removeprefix("hf:"), options)
     if "://" in name:
@@ -84,6 +85,14 @@ def _named(name: str, options: dict[str, Any]) -> Source:
     if _user_code.is_script(place):
         return _user_code.from_file(place, attribute, options)
     return _user_code.from_module(place, attribute, options, _prefix_hint(name))
+
+
+def _precision(dtype: Any) -> str | None:
+    """The floating type to build a zoo model in, since it could not take such inputs otherwise."""
+    each = dtype.values() if isinstance(dtype, Mapping) else dtype
+    each = each if isinstance(dtype, (Mapping, list, tuple)) else [dtype]
+    names = {dtype_name(one) for one in each if one is not None}
+    return names.pop() if len(names) == 1 and names <= {"float16", "bfloat16", "float64"} else None
 
 
 def _from_hub(name: str, options: dict[str, Any]) -> Source:

@@ -78,6 +78,13 @@ def test_options_reach_the_builder(zoo):
     assert report.macs == 1_814_073_344 - 990 * 512
 
 
+@pytest.mark.parametrize("name", ["torchvision:alexnet", "paddle:alexnet"])
+def test_a_zoo_model_is_built_in_the_precision_of_its_input(name):
+    report = flopcore.count(name, dtype="bf16")
+    assert (report.macs, report.param_bytes) == (714_188_480, 2 * 61_100_840)
+    assert paddle.get_default_dtype() == "float32"
+
+
 def test_weights_are_not_allocated():
     for name in "torchvision:regnet_y_400mf", "timm:resnet18":
         assert all(weight.is_meta for weight in resolve(name, None).model.parameters())

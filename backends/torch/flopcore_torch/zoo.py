@@ -25,7 +25,7 @@ _FLOW_FRAME = (1, 3, 512, 512)
 _TRANSFORM_OPTIONS = {"size_divisible", "fixed_size", "_skip_resize"}
 
 
-def from_torchvision(name: str, options: Mapping[str, Any]) -> Source:
+def from_torchvision(name: str, options: Mapping[str, Any], dtype: str | None) -> Source:
     from torchvision import models
 
     check_zoo_request("torchvision", name, models.list_models(), options)
@@ -34,12 +34,12 @@ def from_torchvision(name: str, options: Mapping[str, Any]) -> Source:
     build = partial(_torchvision_model, builder, kind, {**_published_options(builder), **options})
     failure = cannot_build(f"torchvision:{name}", options)
     # Detection picks boxes by their scores, and quantising calibrates on a real run.
-    source = _source(build, failure, weightless=kind not in ("detection", "quantization"))
+    source = _source(build, failure, dtype, weightless=kind not in ("detection", "quantization"))
     weights = models.get_model_weights(name).DEFAULT
     return source._replace(default_shape=_torchvision_shape(source.model, kind, weights))
 
 
-def from_timm(name: str, options: Mapping[str, Any]) -> Source:
+def from_timm(name: str, options: Mapping[str, Any], dtype: str | None) -> Source:
     import timm
 
     # After the dot comes the tag of some weights, which may have their own input size.
@@ -47,33 +47,35 @@ def from_timm(name: str, options: Mapping[str, Any]) -> Source:
     known = [architecture] if timm.is_model(architecture) else timm.list_models()
     check_zoo_request("timm", architecture, known, options)
     build = partial(timm.create_model, name, **options)
-    source = _source(build, cannot_build(f"timm:{name}", options), weightless=True)
+    source = _source(build, cannot_build(f"timm:{name}", options), dtype, weightless=True)
     channels, *size = source.model.pretrained_cfg.get("input_size", (3, 224, 224))
     size = options.get("img_size") or size
     size = (size, size) if isinstance(size, int) else size
     return source._replace(default_shape=(1, options.get("in_chans") or channels, *size))
 
 
-def _source(build: Callable[[], Any], failure: str, *, weightless: bool) -> Source:
+def _source(
+    build: Callable[[], Any], failure: str, dtype: str | None, *, weightless: bool
+) -> Source:
     def with_weights() -> Any:
         with explained(failure):
-            return _seeded(build)
+            return _built(build, dtype)
 
     if weightless:
         # Some constructors compute with their weights. A true fault shows again below.
         with suppress(Exception):
             with _NoWeights():
-                model = _seeded(build)
+                model = _built(build, dtype)
             if not _holds_loose_meta(model):
                 return Source(model, with_weights=with_weights)
     return Source(with_weights())
 
 
-def _seeded(build: Callable[[], Any]) -> Any:
+def _built(build: Callable[[], Any], dtype: str | None) -> Any:
     """The same weights each time, so that a count that depends on them can be repeated."""
     with undisturbed(), kept_random_state, torch.inference_mode(False):
         torch.default_generator.manual_seed(0)
-        return build()
+        return build().to(getattr(torch, dtype)) if dtype else build()
 
 
 class _NoWeights(TorchFunctionMode):  # type: ignore[misc]
