@@ -1,0 +1,1 @@
+"""Time and memory of a count, beside the peers in the same run."""

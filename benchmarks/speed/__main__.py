@@ -1,0 +1,37 @@
+"""Run the benchmark, or some parts of it: `python -m benchmarks.speed [PART ...]`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+from benchmarks.speed.measure import Verdict
+
+PARTS = {
+    "torch": "torch_peers.repeated",
+    "torch-first": "torch_peers.first_calls",
+    "paddle": "paddle_peers.repeated",
+    "paddle-first": "paddle_peers.first_calls",
+    "growth": "scaling.growth",
+    "llm": "torch_peers.large_language_model",
+}
+
+
+def main(parts: list[str]) -> int:
+    if not set(parts) <= set(PARTS):
+        print(f"The parts are {', '.join(PARTS)}.", file=sys.stderr)
+        return 2
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    verdicts: list[Verdict] = []
+    for part in parts or PARTS:
+        module, function = PARTS[part].split(".")
+        verdicts += getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)()
+    print()
+    for claim, holds in verdicts:
+        print(f"{'holds' if holds else 'MISSED'}: {claim}")
+    return 0 if all(verdict.holds for verdict in verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
