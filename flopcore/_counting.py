@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from flopcore._rules import Rule, Rules
 from flopcore._source import Source
 from flopcore._subject import Settings
 from flopcore._tally import tally
-from flopcore._threads import exclusive, recording
+from flopcore._threads import exclusive, paused_collector, recording
 
 _ADVICE = {
     BACKWARD_PASS: "For a backward pass, use count(..., training=True).",
@@ -69,7 +69,7 @@ def count(
     """
     settings = Settings(training=bool(training), skip_zeros=bool(skip_zeros))
     request = Request(parse_inputs(shape, args, kwargs), dtype, rules, ignore, mode, settings)
-    report, remarks = request.measure(resolve(model, model_options))
+    report, remarks = request.measure(resolve(model, model_options, dtype))
     announce(report, remarks, strict)
     return report
 
@@ -101,6 +101,10 @@ class Request:
         return self._measure(source._replace(model=source.with_weights()))
 
     def _measure(self, source: Source) -> tuple[Report, list[str]]:
+        with nullcontext() if self.mode == "real" else paused_collector:
+            return self._count(source)
+
+    def _count(self, source: Source) -> tuple[Report, list[str]]:
         subject = open_model(source.model)
         inputs = self.inputs or parse_inputs(source.default_shape, (), None)
         inputs = with_dtypes(inputs, self.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -78,6 +79,22 @@ class Shared:
             self._users -= 1
             if not self._users:
                 self._undo.close()
+
+
+@contextmanager
+def _paused_collector() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+# A count makes many small objects that all live to its end. Python's cycle collector would scan
+# the whole process over and over for nothing, and make deep models slower per layer.
+paused_collector = Shared(_paused_collector)
 
 
 class OtherThreads:
