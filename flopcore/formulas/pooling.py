@@ -23,6 +23,10 @@ class Pooling(Operation):
     input_size: Shape
     output_size: Shape
     kernel: Shape | None  # None when the windows adapt to the sizes
+    # For fixed average pooling, which thop prices by the taps that are really averaged.
+    stride: Shape = ()
+    padding: Shape = ()  # before each dimension
+    exclusive: bool = False  # whether padding is left out of the average
 
     kind = "pooling"
 

@@ -98,6 +98,14 @@ def _trace(call: Call, input: Any) -> Operations:
     return [Reduction(min(input.shape))] if call.floating else ()
 
 
+@prices("linalg_solve_triangular")
+def _triangular_solve(
+    call: Call, matrix: Any, _right: Any, *, unitriangular: bool = False, **_: Any
+) -> Operations:
+    # By substitution, unknown i takes i products and i subtractions, and then a division.
+    return [Elementwise(call.outputs, matrix.shape[-1] - unitriangular)]
+
+
 @prices("var std var_mean std_mean")
 def _variance(_call: Call, input: Any, *_: Any, **__: Any) -> Operations:
     return variance(input.numel())

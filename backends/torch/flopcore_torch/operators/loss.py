@@ -84,6 +84,26 @@ def _cosine_similarity(call: Call, x1: Any, x2: Any, *_: Any, **__: Any) -> Oper
     return cosine_similarity(_paired(x1, x2), call.outputs)
 
 
+@prices("cosine_embedding_loss", whole=True)
+def _cosine_embedding(
+    call: Call, input1: Any, input2: Any, target: Any, *_: Any, **__: Any
+) -> Operations:
+    similarity = cosine_similarity(_paired(input1, input2), target.numel())
+    return [*similarity, Loss("hinge_embedding", target.numel(), _reduced(call, target))]
+
+
+@prices("triplet_margin_loss", whole=True)
+def _triplet(
+    call: Call, anchor: Any, positive: Any, negative: Any, margin: float = 1, p: float = 2,
+    eps: float = 0, swap: bool = False, reduction: int = 1,
+) -> Operations:  # fmt: skip
+    rows = anchor.shape[:-1].numel()
+    return [
+        *distance(anchor.numel(), rows, p) * (2 + swap),
+        Loss("multi_margin", rows, reduction != 0),
+    ]
+
+
 @prices("pairwise_distance", whole=True)
 @prices("dist")
 def _distance(call: Call, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any) -> Operations:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from flopcore.formulas.elementwise import Elementwise, Reduction
 from flopcore.formulas.interpolation import Interpolation
 from flopcore.formulas.linear import Product
-from flopcore.formulas.operation import PLAIN
+from flopcore.formulas.operation import PLAIN, Shape
 from flopcore.formulas.pooling import Pooling
 from flopcore_torch.operators.table import Call, Operations, prices
 
@@ -22,18 +24,33 @@ def _dimensions(call: Call) -> int:
     return int(re.findall(r"(\d)d", call.key)[0])
 
 
+def _per_dimension(call: Call, setting: Any) -> Shape:
+    values = tuple(map(int, setting)) if isinstance(setting, Sequence) else (int(setting),)
+    return values * _dimensions(call) if len(values) == 1 else values
+
+
 def _pooling(call: Call, input: Any, kernel: Any) -> Pooling:
     rank = _dimensions(call)
-    if kernel is not None:
-        kernel = tuple(kernel) if hasattr(kernel, "__len__") else (kernel,)
-        kernel = tuple(map(int, kernel * rank if len(kernel) == 1 else kernel))
-    sizes = tuple(input.shape[-rank:]), tuple(call.output.shape[-rank:])
     return Pooling(
-        "max" if "max" in call.key else "average", prod(input.shape[:-rank]), *sizes, kernel
+        "max" if "max" in call.key else "average",
+        planes=prod(input.shape[:-rank]),
+        input_size=tuple(input.shape[-rank:]),
+        output_size=tuple(call.output.shape[-rank:]),
+        kernel=None if kernel is None else _per_dimension(call, kernel),
     )
 
 
-@prices(_in_dimensions("avg_pool#d max_pool#d max_pool#d_with_indices"), whole=True)
+@prices(_in_dimensions("avg_pool#d"), whole=True)
+def _average(
+    call: Call, input: Any, kernel_size: Any, stride: Any = None, padding: Any = 0,
+    ceil_mode: bool = False, count_include_pad: bool = True, *_: Any, **__: Any,
+) -> Operations:  # fmt: skip
+    stride, padding = _per_dimension(call, stride or kernel_size), _per_dimension(call, padding)
+    pooling = _pooling(call, input, kernel_size)
+    return [replace(pooling, stride=stride, padding=padding, exclusive=not count_include_pad)]
+
+
+@prices(_in_dimensions("max_pool#d max_pool#d_with_indices"), whole=True)
 @prices(_in_dimensions("python::max_pool#d python::max_pool#d_with_indices"), whole=True)
 @prices(_in_dimensions("fractional_max_pool#d mkldnn_max_pool#d quantized_max_pool#d"))
 @prices(_in_dimensions("quantized::max_pool#d", "12"))
