@@ -15,6 +15,7 @@ from flopcore._errors import (
     InputError,
     ModelError,
 )
+from flopcore._generation import Generation, count_generation
 from flopcore._report import Report
 from flopcore._saved import load
 
@@ -22,6 +23,7 @@ __all__ = [
     "Comparison",
     "Cost",
     "FlopcoreError",
+    "Generation",
     "IncompleteCountError",
     "IncompleteCountWarning",
     "InputError",
@@ -29,6 +31,7 @@ __all__ = [
     "Report",
     "compare",
     "count",
+    "count_generation",
     "counting",
     "load",
 ]

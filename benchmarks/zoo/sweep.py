@@ -26,6 +26,7 @@ MODULES = {
     "torchvision-tasks": "torchvision_models",
     "timm": "timm_models",
     "transformers": "transformers_models",
+    "transformers-generation": "transformers_models",
     "paddle-vision": "paddle_vision_models",
     "paddle-suites": "paddle_suite_models",
 }
