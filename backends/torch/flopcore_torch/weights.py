@@ -29,7 +29,7 @@ def own_weights(module: Any, skip_zeros: bool) -> list[Weight]:
             pruned = name.endswith("_orig")
             mask = getattr(module, f"{name.removesuffix('_orig')}_mask", None) if pruned else None
             weights.append(_measured(tensor._cdata, tensor, skip_zeros, mask))
-    if _may_hide_weights(type(module)):
+    if _may_hide_weights(module.__class__):
         hidden = packed_weights(module)
         if isinstance(module, torch.jit.ScriptModule):
             hidden += frozen_weights(module)

@@ -11,6 +11,7 @@ from flopcore.formulas.linear import Bias, Product
 from flopcore.formulas.norm import Norm
 from flopcore.formulas.operation import PLAIN, Operation
 from flopcore_torch.operators.table import Call, Operations, prices
+from flopcore_torch.schema import tensors_in
 
 
 @prices("scaled_dot_product_attention _scaled_dot_product_attention_math", whole=True)
@@ -78,17 +79,17 @@ def _multi_head(
 
 @prices("_native_multi_head_attention")
 def _fused_multi_head(call: Call, query: Any, key: Any, *options: Any) -> Operations:
-    _value, _width, heads, packed, _bias, output, _output_bias, mask = (*options, None)[:8]
-    return _multi_head(call, query, key, heads, packed, output, mask is not None)
+    _value, _width, heads, packed, _bias, output, _output_bias, *mask = options[:8]
+    return _multi_head(call, query, key, heads, packed, output, bool(tensors_in(mask)))
 
 
 @prices("_transformer_encoder_layer_fwd")
 def _fused_encoder_layer(call: Call, x: Any, _width: int, heads: int, *options: Any) -> Operations:
     packed, _, output, _, gelu = options[:5]
-    expand, _, contract, _, mask = (*options[11:], None)[:5]
+    expand, _, contract, _, *mask = options[11:16]
     rows = prod(x.shape[:-1])
     return [
-        *_multi_head(call, x, x, heads, packed, output, mask is not None),
+        *_multi_head(call, x, x, heads, packed, output, bool(tensors_in(mask))),
         *_projection(call, rows, expand),
         Activation("gelu" if gelu else "relu", rows * expand.shape[0]),
         *_projection(call, rows, contract),

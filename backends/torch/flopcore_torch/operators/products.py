@@ -40,8 +40,8 @@ def _linear(call: Call, input: Any, weight: Any, bias: Any = None) -> Operations
 @prices("matmul linalg_matmul", whole=True)
 @prices("mm bmm mv dot vdot _int_mm _sparse_sparse_matmul hspmm _sparse_mm_reduce_impl")
 def _matmul(call: Call, input: Any, other: Any, *_: Any, **__: Any) -> Operations:
-    shapes = (tuple(tensor.shape) for tensor in (input, other, call.output))
-    return [linear.matmul(*shapes, operands=call.pair(input, other))]
+    left, right, output = (tuple(tensor.shape) for tensor in (input, other, call.output))
+    return [linear.matmul(left, right, output, call.pair(input, other))]
 
 
 @prices("_scaled_mm _scaled_mm_v2")
@@ -78,7 +78,8 @@ def _sampled_product(call: Call, pattern: Any, left: Any, right: Any, **_: Any) 
 def _grouped_product(call: Call, left: Any, right: Any, *_: Any, **__: Any) -> Operations:
     # Offsets only split one dimension among the groups, so each of its entries is used once.
     groups = left.shape[0] if left.dim() == right.dim() == 3 else 1
-    return [Product(groups * left.shape[-2], *right.shape[-2:], operands=call.pair(left, right))]
+    inner, columns = right.shape[-2:]
+    return [Product(groups * left.shape[-2], inner, columns, call.pair(left, right))]
 
 
 @prices("einsum", whole=True)

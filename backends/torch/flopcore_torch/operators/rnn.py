@@ -26,7 +26,7 @@ def _layers(
         packed = tensors[0].is_quantized or tensors[0].dtype != input.dtype
         matrices = [call.operands.describe(one, weight=packed) for one in tensors if one.dim() == 2]
         biases = tuple(call.operand(one) for one in tensors if one.dim() == 1)
-        weights.append(CellWeights(*(*matrices, PLAIN)[:3], biases=biases))
+        weights.append(CellWeights(matrices[0], matrices[1], (*matrices, PLAIN)[2], biases))
     into_gates, _, *projection = [one for one in cells[0] if one.dim() == 2]
     first = Recurrent(
         cell,
