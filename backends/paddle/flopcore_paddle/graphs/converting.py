@@ -1,0 +1,79 @@
+"""Having Paddle write a program, or a legacy model, as the JSON that flopcore reads."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import paddle
+
+from flopcore._errors import InputError
+from flopcore_paddle.graphs.graph import Graph, parse
+
+_TRANSLATE = """
+import sys, paddle
+core = paddle.base.core
+program = paddle.pir.translate_to_pir(core.ProgramDesc(sys.stdin.buffer.read()))
+core.serialize_pir_program(program, "program.json")
+"""
+_PATIENCE_SECONDS = 300
+
+
+def from_program(program: Any) -> Graph:
+    if not isinstance(program, paddle.pir.Program):
+        return from_legacy(program.desc.serialize_to_string(), "The program")
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "program.json")
+        try:
+            paddle.base.core.serialize_pir_program(program, str(path))
+        except (RuntimeError, ValueError, OSError) as error:
+            raise InputError(f"Paddle cannot save this program: {_gist(str(error))}") from error
+        return parse(path.read_bytes(), "The program")
+
+
+def from_legacy(description: bytes, name: str) -> Graph:
+    """Paddle's translator trusts its input and can abort, so it gets a process of its own."""
+    _check_legacy(description, name)
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    with TemporaryDirectory() as folder:
+        try:
+            child = subprocess.run(
+                [sys.executable, "-c", _TRANSLATE],
+                input=description,
+                capture_output=True,
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": search_path},
+                timeout=_PATIENCE_SECONDS,
+                check=False,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise InputError(f"{name} could not be translated: {type(error).__name__}.") from error
+        if child.returncode:
+            raise InputError(
+                f"{name} is damaged, or has an operator that Paddle {paddle.__version__} cannot "
+                f"translate: {_gist(child.stderr.decode(errors='replace'))}"
+            )
+        return parse(Path(folder, "program.json").read_bytes(), name)
+
+
+def _check_legacy(description: bytes, name: str) -> None:
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+    from paddle.base.proto import framework_pb2
+
+    try:
+        blocks = framework_pb2.ProgramDesc.FromString(description).blocks
+    except (DecodeError, UnicodeDecodeError):
+        blocks = ()
+    if not (blocks and blocks[0].ops):
+        raise InputError(f"{name} is empty, cut short or not a Paddle inference model.")
+
+
+def _gist(output: str) -> str:
+    """The line of Paddle's error that gives the cause."""
+    causes = re.findall(r"^(?:\w*Error: |\(\w+\) )(.+)", output, re.MULTILINE)
+    return str(causes[-1])[:300] if causes else "Paddle gave no reason."

@@ -1,0 +1,154 @@
+"""The layers of a program: from the labels on its operators, or else from its weights' names."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import paddle
+
+from flopcore._structure import Node, walk
+from flopcore_paddle.graphs.graph import Block, Graph, Op
+from flopcore_paddle.graphs.weights import VIEWS, Weights
+from flopcore_paddle.operators import CONTRACTIONS
+
+_TYPES = {
+    "conv2d": "Conv2D", "depthwise_conv2d": "Conv2D", "conv3d": "Conv3D", "matmul": "Linear",
+    "conv2d_transpose": "Conv2DTranspose", "conv3d_transpose": "Conv3DTranspose", "rnn": "RNN",
+    "deformable_conv": "DeformConv2D", "batch_norm": "BatchNorm", "layer_norm": "LayerNorm",
+    "embedding": "Embedding", "fc": "Linear", "matmul_with_flatten": "Linear", "prelu": "PReLU",
+}  # fmt: skip
+
+
+class Label(NamedTuple):
+    """One call of one layer. Paddle gives every call a key of its own."""
+
+    key: str
+    type: str
+
+
+Scope = tuple[Label, ...]
+
+
+@dataclass(eq=False)
+class GraphLayer:
+    """It passes for the class that has its type's name, so that `rules` and `ignore` find it."""
+
+    type: str
+    original: Any
+    children: dict[str, GraphLayer]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.original or GraphLayer
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"A program keeps the shapes of a {self.type} but not its {name}")
+
+
+class Layers:
+    def __init__(self, graph: Graph, weights: Weights, root_type: str) -> None:
+        self._weights = weights
+        self._classes = _loaded_classes()
+        self._makers = {result.id: op for op in graph.walk() for result in op.results}
+        self._keys: Counter[str] = Counter()
+        self.scopes: dict[Op, Scope] = {}
+        # The additions that are a contraction's bias, and that contraction.
+        self.biases: dict[Op, Op] = {}
+        self._held: dict[Scope, dict[Op, None]] = defaultdict(dict)
+        self._label(graph, (), any(op.attributes.get("struct_name") for op in graph.ops))
+        layers = self._tree(root_type)
+        self.nodes = walk(layers[()], lambda layer: layer.children, lambda layer: layer.type)
+        by_layer = {id(node.layer): node for node in self.nodes}
+        self.node_of = {scope: by_layer[id(layer)] for scope, layer in layers.items()}
+        self.held: dict[Node, dict[Op, None]] = defaultdict(dict)
+        for scope, held in self._held.items():
+            self.held[self.node_of[scope]] |= held
+        used = {weight for held in self._held.values() for weight in held}
+        self.held[self.nodes[0]] |= {one: None for one in weights.all if one not in used}
+        for node in self.nodes:
+            node.attention = node.type == "MultiHeadAttention"
+
+    def _label(self, block: Block, outer: Scope, labelled: bool) -> None:
+        for op in block.ops:
+            names = filter(None, str(op.attributes.get("struct_name", "")).split("/"))
+            scope = tuple(Label(name.replace(".", "_"), _unnumbered(name)) for name in names)
+            name, weights = op.name.rstrip("_"), self._weights.behind(op.operands)
+            route = self._route_from_contraction(op) if name == "add" and weights else []
+            if route:
+                self.biases[op] = route[-1]
+            if scope[: len(outer)] != outer:
+                scope = outer + scope
+            if op.results and self._weights.behind([op.results[0].id]):
+                weights = []
+            elif not labelled and scope == outer and route and route[-1] in block.ops:
+                scope = self.scopes[route[-1]]
+                self.scopes |= dict.fromkeys(route, scope)
+            elif not labelled and scope == outer and not op.blocks:
+                scope += self._made_up(name, weights)
+            self.scopes[op] = scope
+            self._held[scope] |= dict.fromkeys(() if op.blocks else weights)
+            for inner in op.blocks:
+                self._label(inner, scope, False)
+
+    def _route_from_contraction(self, add: Op) -> list[Op]:
+        """The operators from a contraction to this addition, last first, if it adds a bias."""
+        if len(add.operands) != 2 or not (bias := self._weights.behind(add.operands[1:])):
+            return []
+        route = [self._makers.get(add.operands[0])]
+        while route[-1] and route[-1].name in VIEWS and route[-1].operands:
+            route.append(self._makers.get(route[-1].operands[0]))
+        fits = route[-1] and route[-1].name in CONTRACTIONS
+        return (
+            [op for op in route if op] if fits and len(bias[0].results[0].shape or ()) < 2 else []
+        )
+
+    def _made_up(self, operator: str, weights: list[Op]) -> Scope:
+        """A layer for an operator that uses weights or does MACs: `conv2d_0.w_0` is `conv2d_0`'s."""
+        if weights:
+            key = str(weights[0].attributes["name"]).partition(".")[0] or operator
+            named = self._classes.get(_unnumbered(key).replace("_", ""))
+            kind = named.__name__ if named and operator != "rnn" else _TYPES.get(operator, operator)
+        elif operator in CONTRACTIONS:
+            key = kind = operator
+        else:
+            return ()
+        self._keys[key] += 1
+        return (Label(key if self._keys[key] == 1 else f"{key}_call_{self._keys[key]}", kind),)
+
+    def _tree(self, root_type: str) -> dict[Scope, GraphLayer]:
+        """Calls of the same type with the same weights are calls of one layer."""
+        inside: dict[Scope, set[Op]] = defaultdict(set)
+        for scope, held in self._held.items():
+            for depth in range(1, len(scope) + 1):
+                inside[scope[:depth]].update(held)
+        layers: dict[Scope, GraphLayer] = {(): GraphLayer(root_type, None, {})}
+        known: dict[tuple[str, frozenset[Op]], GraphLayer] = {}
+        for scope, weights in inside.items():
+            parent, (key, kind) = layers[scope[:-1]], scope[-1]
+            layer = parent.children.get(key) or known.get((kind, frozenset(weights)))
+            # A wrapper around a layer of its own type has the same weights, but is not that layer.
+            if layer is None or any(layer is layers[scope[:n]] for n in range(len(scope))):
+                layer = GraphLayer(kind, self._classes.get(kind), {})
+            if weights:
+                known[kind, frozenset(weights)] = layer
+            if not (weights and any(layer is child for child in parent.children.values())):
+                parent.children[key] = layer
+            layers[scope] = layer
+        return layers
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"_\d+$", "", name)
+
+
+def _loaded_classes() -> dict[str, type]:
+    """Layer classes by name, and Paddle's own in lower case too. Paddle's come first."""
+    pending: list[type] = [paddle.nn.Layer]
+    for base in pending:
+        pending += type.__subclasses__(base)
+    stock = {name: kind for name, kind in vars(paddle.nn).items() if isinstance(kind, type)}
+    lowered = {name.lower(): kind for name, kind in stock.items()}
+    return {kind.__name__: kind for kind in pending} | stock | lowered

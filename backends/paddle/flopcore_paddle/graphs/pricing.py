@@ -1,0 +1,64 @@
+"""Asking the operator table for the price of a program's operator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from flopcore.formulas.linear import Bias
+from flopcore_paddle.graphs.graph import Graph, Op
+from flopcore_paddle.graphs.values import NO_ANSWER, Value, tensors_in
+from flopcore_paddle.operators import FREE, describe, is_known
+from flopcore_paddle.operators.call import Call, Priced
+
+# What a program needs to hold itself together, beyond the free operators of a live model.
+_PLUMBING = frozenset(
+    ["builtin.shadow_output", "builtin.set_parameter", "builtin.constant", "cf.yield", "fetch", "feed", "assert", "shadow_feed", "shadow_feed_tensors", "select_output"]
+)
+# Settings that the table takes as numbers, and a program passes as tensors.
+_NUMBERS = {"scale": 1, "dropout": 2}
+
+
+class Prices:
+    def __init__(self, graph: Graph, biases: dict[Op, Op], training: bool) -> None:
+        self._biases = biases
+        # What `train()` or `eval()` would have changed before the program was made.
+        self._mode: dict[str, Any] = {"is_test": not training}
+        norms = [op.attributes for op in graph.walk() if "use_global_stats" in op.attributes]
+        if training and all(norm["use_global_stats"] and norm.get("is_test") for norm in norms):
+            self._mode["use_global_stats"] = False
+
+    def of(self, op: Op, operands: list[Any], results: list[Any]) -> tuple[str, Priced]:
+        """The name under which it is reported or ruled, and its operations."""
+        name = op.name.rstrip("_")
+        if name in FREE or name in _PLUMBING:
+            return name, ()
+        if not is_known(name):
+            return name, None
+        # Later results, and a recurrent layer's last operand, are scratch space.
+        needed = tensors_in([operands[:4] if name == "rnn" else operands, results[:1]])
+        if not all(tensor.sized for tensor in needed):
+            floating = any(tensor.spec.inexact for tensor in needed)
+            return (f"{name} of unknown size", None) if floating else (name, ())
+        try:
+            operations = self._described(name, op, operands, results)
+            for operation in operations or ():
+                operation.cost  # noqa: B018 - fails here if an attribute is malformed
+        except NO_ANSWER:
+            return name, None
+        return name, operations
+
+    def _described(self, name: str, op: Op, operands: list[Any], results: list[Any]) -> Priced:
+        outputs = [tensor.spec for tensor in tensors_in(results)]
+        if contraction := self._biases.get(op):
+            return [Bias(outputs[0].size, "conv" if "conv" in contraction.name else "matmul")]
+        args = [_spec(operand) for operand in operands]
+        at = _NUMBERS.get(name, len(args))
+        if at < len(args) and operands[at].data is not None:
+            args[at] = operands[at].data.item()
+        return describe(Call(name, tuple(args), op.attributes | self._mode, outputs))
+
+
+def _spec(operand: Any) -> Any:
+    if isinstance(operand, list):
+        return tuple(map(_spec, operand))
+    return operand.spec if isinstance(operand, Value) else None
