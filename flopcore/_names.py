@@ -106,7 +106,12 @@ def _from_hub(name: str, options: dict[str, Any]) -> Source:
 
 def _from_path(name: str, path: Path, options: dict[str, Any]) -> Source:
     if not name or not os.path.exists(path):
-        raise InputError(_unknown(name, path))
+        # Paddle's own functions take a saved model's path without its suffix.
+        files = (Path(f"{path}{suffix}") for suffix in (".json", ".pdmodel"))
+        saved = [file for file in files if os.path.isfile(file) and _is_paddle_export(file)]
+        if not saved:
+            raise InputError(_unknown(name, path))
+        path = saved[0]
     if path.suffix.lower() == ".pt2":
         framework = "torch"
     elif _is_paddle_export(path):

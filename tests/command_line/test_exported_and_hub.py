@@ -38,7 +38,7 @@ def test_a_pt2_file(run, folder):
 def test_a_paddle_inference_model_and_its_folder(run, folder):
     spec = paddle.static.InputSpec([None, 4])
     paddle.jit.save(paddle.nn.Linear(4, 3), "export/model", input_spec=[spec])
-    for name in "export/model.json", "export":
+    for name in "export/model.json", "export/model", "export":
         assert counted(run, name, "--shape", "5,4")["macs"] == 5 * 4 * 3
 
 
