@@ -6,6 +6,8 @@ import torch
 
 import flopcore
 
+words = str.split
+
 
 def count(model, *args, **options):
     """Count in both modes, which must agree row for row and be complete."""

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 
-from tests.contract.kit import KITS, TORCH, count
+from tests.contract.kit import KITS, TORCH, count, words
 
 ROWS, SEQUENCE, IMAGE, VOLUME = (3, 4), (2, 4, 6), (2, 4, 6, 8), (2, 4, 6, 4, 6)
 BY_RANK = {1: SEQUENCE, 2: IMAGE, 3: VOLUME}
@@ -35,16 +35,18 @@ def given(build, *arrays):
     return lambda kit: kit.net(lambda s, *x: s.it(*x, *map(kit.tensor, arrays)), it=build(kit))
 
 
-for name in """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish
+for (
+    name
+) in words("""CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish
     PReLU ReLU ReLU6 RReLU SELU Sigmoid SiLU Softplus Softshrink Softsign Tanh Tanhshrink Dropout
-    AlphaDropout FeatureAlphaDropout Flatten Identity""".split():
+    AlphaDropout FeatureAlphaDropout Flatten Identity"""):
     CASES[name] = layer(name), IMAGE
-for name in "L1Loss MSELoss SmoothL1Loss BCELoss BCEWithLogitsLoss SoftMarginLoss".split():
+for name in words("L1Loss MSELoss SmoothL1Loss BCELoss BCEWithLogitsLoss SoftMarginLoss"):
     for reduction in "mean", "none":
         CASES[f"{name} {reduction}"] = layer(name, reduction=reduction), [ROWS, ROWS]
-for name in "KLDivLoss PoissonNLLLoss MultiLabelSoftMarginLoss PairwiseDistance".split():
+for name in words("KLDivLoss PoissonNLLLoss MultiLabelSoftMarginLoss PairwiseDistance"):
     CASES[name] = layer(name), [ROWS, ROWS]
-for name in "CrossEntropyLoss NLLLoss MultiMarginLoss".split():
+for name in words("CrossEntropyLoss NLLLoss MultiMarginLoss"):
     for reduction in "sum", "none":
         CASES[f"{name} {reduction}"] = given(layer(name, reduction=reduction), LABELS), ROWS
 for rank, shape in BY_RANK.items():
@@ -72,8 +74,8 @@ for method, shape in {
 for cell in "rnn", "gru", "lstm":
     CASES[cell] = (lambda k, c=cell: k.recurrent(c, 6, 5, 2, both=True, dropout=0.5)), SEQUENCE
     CASES[f"{cell} without bias"] = (lambda k, c=cell: k.recurrent(c, 6, 5, bias=False)), SEQUENCE
-for name in "exp log sqrt rsqrt abs sin erf floor square sum mean prod std var cumsum".split():
-    axis = (1,) * (name in "sum mean prod std var cumsum".split())
+for name in words("exp log sqrt rsqrt abs sin erf floor square sum mean prod std var cumsum"):
+    axis = (1,) * (name in words("sum mean prod std var cumsum"))
     CASES[name] = function(lambda k, x, n=name, a=axis: getattr(k.fw, n)(x, *a)), ROWS
 CASES |= {
     "linear": (lambda k: k.linear(6, 3), SEQUENCE),

@@ -32,7 +32,7 @@ def test_reading_values_falls_back(kit, read):
     model = reading(kit, READS[read])
     report = flopcore.count(model, (3, 4))
     assert (report.mode, report.macs) == ("real", 24)
-    with pytest.raises(flopcore.ModelError, match="'reader'.*values"):
+    with pytest.raises(flopcore.ModelError, match=r"'reader'.*values"):
         flopcore.count(model, (3, 4), mode="shapes")
 
 
@@ -47,7 +47,7 @@ def test_a_read_that_the_model_swallows_still_counts(kit):
 def test_without_weights_there_is_no_fallback(kit):
     with kit.weightless():
         model = reading(kit, READS["item"])
-    with pytest.raises(flopcore.ModelError, match="'reader'.*needs weights"):
+    with pytest.raises(flopcore.ModelError, match=r"'reader'.*needs weights"):
         flopcore.count(model, (3, 4))
     with pytest.raises(flopcore.ModelError, match="no weights"):
         flopcore.count(model, (3, 4), mode="real")
@@ -103,7 +103,7 @@ def test_an_escaped_stand_in_fails_clearly(kit):
     flopcore.count(kit.function(lambda x: escaped.append(x * 2)), (3, 4), mode="shapes")
     uses = kit.array, lambda y: y + 1, lambda y: kit.ones(3, 4) + y, kit.F.relu, kit.linear(4, 2)
     for use in uses:
-        with pytest.raises(Exception, match='stand-in.*mode="real"'):
+        with pytest.raises(Exception, match=r'stand-in.*mode="real"'):
             use(escaped[0])
 
 

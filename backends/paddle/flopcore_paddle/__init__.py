@@ -6,11 +6,13 @@ import importlib
 from typing import Any
 
 import paddle
+from paddle.jit.pir_translated_layer import PirTranslatedLayer
+from paddle.jit.translated_layer import TranslatedLayer
 
 from flopcore._subject import Subject
 from flopcore_paddle.subject import LayerSubject
 
-_GRAPHS = (paddle.pir.Program, paddle.base.framework.Program, paddle.jit.TranslatedLayer)
+_GRAPHS = (paddle.pir.Program, paddle.base.framework.Program, TranslatedLayer, PirTranslatedLayer)
 
 
 def open_model(model: Any) -> Subject | None:

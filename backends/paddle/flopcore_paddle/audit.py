@@ -86,7 +86,7 @@ class Audit:
         if previous is not None and not callable(previous):
             return
 
-        def watch(frame: Any, event: str, called: Any) -> None:
+        def watch(frame: Any, event: Any, called: Any) -> None:
             if event == "c_call" and id(called) in _BUILTINS and self._outside_operator():
                 self._report(_BUILTINS[id(called)])
             if previous:

@@ -17,7 +17,7 @@ from flopcore_paddle.audit import Audit
 from flopcore_paddle.gradients import Gradients
 from flopcore_paddle.indexing import without_masks
 from flopcore_paddle.operators import CONTRACTIONS, READ_LENGTHS, describe, is_known
-from flopcore_paddle.operators.call import Call, Priced
+from flopcore_paddle.operators.call import Call, Priced, specs_in
 from flopcore_paddle.operators.functions import Whole
 from flopcore_paddle.shape_rules import lacks_kernel
 from flopcore_paddle.shape_run import Answer, ShapeRun, memo_key, recall, remember
@@ -32,8 +32,10 @@ Kwargs = dict[str, Any]
 _WRITTEN = {"assign_out_": 1, "where_": 1, "_share_buffer_to": 1, "_share_underline_tensor_to": 1}
 _WRITTEN |= dict.fromkeys(["setitem", "set_value", "set_tensor", "_inplace_assign"], 0)
 # These update statistics among their operands.
-_STATEFUL = ("batch_norm", "sync_batch_norm", "sparse_batch_norm", "spectral_norm", "fake_")
-_STATEFUL += ("legacy_", "moving_average", "quantize_linear", "dequantize_linear", "fused_b")
+_STATEFUL = (
+    "batch_norm", "sync_batch_norm", "sparse_batch_norm", "spectral_norm", "fake_",
+    "legacy_", "moving_average", "quantize_linear", "dequantize_linear", "fused_b",
+)  # fmt: skip
 
 
 class _Current(threading.local):
@@ -66,7 +68,7 @@ class Capture:
         self._zeros = zeros
         self._outer: Capture | None = None
         self._reader = Reader(
-            gradients is not None, 16 if shapes else 0, shapes and shapes.is_stale
+            gradients is not None, 16 if shapes else 0, shapes.is_stale if shapes else None
         )
         # The layer in which a function that is priced whole is running, and what it has run.
         self._whole_in: Site | None = None
@@ -106,8 +108,8 @@ class Capture:
         if shapes and not (self._zeros and self._zeros.fixed(arguments)):
             if arguments.valueless and (constant := shapes.constant(arguments.call)) is not None:
                 return constant
-            if arguments.valueless or target is None or type(target) is StandIn:
-                answer = shapes.answer(function, arguments, type(target) is StandIn)
+            if target is None or not shapes.can_write(target, arguments):
+                answer = shapes.answer(function, arguments, target is not None)
         if answer is None:
             self._protect(name, target, arguments)
             try:
@@ -188,7 +190,12 @@ class Capture:
         shapes, gradients = self.shapes, self.gradients
         reusable = shapes and arguments.valueless and whole.pure
         key = memo_key(function, arguments) if reusable else None
-        if shapes and (answer := recall(key)):
+        answer = recall(key)
+        if shapes and whole.predict and not answer:
+            template = whole.predict(arguments.call)
+            call = arguments.call._replace(outputs=specs_in([template]))
+            answer = Answer(template, call, whole.describe(call))
+        if shapes and answer:
             shapes.check_operands(arguments)
             result, call, operations = shapes.build(answer.template), *answer[1:]
             ticket = gradients.follow(whole.name, arguments.tensors, result) if gradients else None
@@ -199,6 +206,8 @@ class Capture:
             ticket = gradients.ticket(result) if gradients else None
             if key and (template := _template(result, arguments)) is not None:
                 remember(key, Answer(template, call._replace(inner=()), operations))
+        if whole.rename and self.recorder.rules.operators:
+            call = call._replace(name=whole.rename(call))
         self._record(call, operations, ticket)
         return result
 

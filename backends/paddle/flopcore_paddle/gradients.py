@@ -11,14 +11,14 @@ from typing import Any
 import paddle
 
 from flopcore import _nested
-from flopcore_paddle.operators.call import Spec
+from flopcore_paddle.operators.call import Spec, words
 from flopcore_paddle.stand_in import StandIn
 from flopcore_paddle.tensors import dtype_of
 
 # Their results are floating, but no gradient goes back through them.
 _STOPS = frozenset(
-    """detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide nextafter
-    histogram set_value copy_ prior_box share_data""".split()
+    words("""detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide nextafter
+    histogram set_value copy_ prior_box share_data""")
 )
 
 

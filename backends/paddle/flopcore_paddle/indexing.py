@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,12 @@ def _spelt_out(rank: int, index: tuple[Any, ...]) -> list[Any]:
 def _selection(shape: Shape, index: tuple[Any, ...]) -> Shape:
     """As in NumPy, except that Paddle applies plain integers before it looks at index arrays."""
     if any(map(_is_mask, index)):
+        raise Unknown
+    # Paddle puts a new axis in other places than NumPy does when an index array follows it.
+    after_new_axis = dropwhile(lambda item: item is not None, index)
+    if any(
+        isinstance(item, Selected) or (type(item) is Spec and item.shape) for item in after_new_axis
+    ):
         raise Unknown
     sizes = iter(shape)
     kept: list[int] = []

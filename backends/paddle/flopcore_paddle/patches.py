@@ -124,7 +124,7 @@ _MODULES = [
 
 
 def _owner(path: str) -> tuple[Any, str]:
-    """The module or class that holds `module:name` or `module:Class.name`, if this Paddle has it."""
+    """What holds `module:name` or `module:Class.name`, if this Paddle has it, and the name."""
     module, _, name = path.partition(":")
     owner = sys.modules.get(module)
     holder, _, name = name.rpartition(".")

@@ -12,22 +12,24 @@ from flopcore._errors import ShapeError
 from flopcore.formulas.einsum import parse_equation
 from flopcore_paddle import indexing
 from flopcore_paddle.inference import Unknown, infer
-from flopcore_paddle.operators.call import Call, Spec
+from flopcore_paddle.operators.call import Call, Spec, words
 from flopcore_paddle.operators.elementwise import LEGACY_ACTIVATIONS
+from flopcore_paddle.shape_checks import CHECKS
+from flopcore_paddle.shortcuts import shortcut
 from flopcore_paddle.tensors import DTYPES, dtype_of
 
 Function = Callable[..., Any]
-_COMPARISONS = "equal not_equal less_than less_equal greater_than greater_equal".split()
+_COMPARISONS = words("equal not_equal less_than less_equal greater_than greater_equal")
 BROADCASTING = (
-    "add subtract multiply divide floor_divide remainder elementwise_pow maximum minimum".split()
+    words("add subtract multiply divide floor_divide remainder elementwise_pow maximum minimum")
     + _COMPARISONS
 )
 # Inference gives these a bound or a guess, if anything.
 _NEED_VALUES = frozenset(
-    """nonzero masked_select unique unique_consecutive bincount nms matrix_nms multiclass_nms3
+    words("""nonzero masked_select unique unique_consecutive bincount nms matrix_nms multiclass_nms3
     generate_proposals distribute_fpn_proposals collect_fpn_proposals segment_pool run_program
     repeat_interleave_with_tensor_index class_center_sample viterbi_decode ctc_align lstsq print
-    _run_custom_op _run_python_op""".split()
+    _run_custom_op _run_python_op""")
 )
 
 
@@ -36,13 +38,13 @@ def predict(function: Function, call: Call) -> Any:
     name = call.name.rstrip("_")
     if name in BROADCASTING:
         return _broadcast(function, call)
+    if check := CHECKS.get(name):
+        check(call)
     if rule := _RULES.get(name):
         return rule(call)
     if name in _NEED_VALUES or any(spec.density != 1 and "sparse" in name for spec in call.inputs):
         raise Unknown
-    if check := _CHECKS.get(name):
-        check(call)
-    return infer(function, call)
+    return shortcut(name, call) or infer(function, call)
 
 
 def _broadcast(function: Function, call: Call) -> Spec:
@@ -144,16 +146,21 @@ def _cast(call: Call) -> Spec:
     return Spec(call.tensor(0, "x").shape, max(names, key=lambda name: name != "uint16"))
 
 
-def _check_inner_sizes(first: int) -> Callable[[Call], None]:
-    def check(call: Call) -> None:
-        _shapes.matmul(call.tensor(first, "x").shape, call.tensor(first + 1, "y").shape)
-
-    return check
+def _with_statistics(count: int) -> Callable[[Call], Any]:
+    """The operand's shape, then results that only a backward pass would use."""
+    return lambda call: (_same(call), *[None] * count)
 
 
-def _check_lookup(call: Call) -> None:
-    if call.tensor(0, "x").inexact:
-        raise TypeError("embedding needs integer indices")
+def _quantised_linear(call: Call) -> Spec:
+    x, weight = call.tensor(0, "x"), call.tensor(1, "weight")
+    if x.shape[-1:] != weight.shape[1:]:
+        raise ShapeError(f"a weight of shape {weight.shape} does not fit an input of {x.shape}")
+    packed = 2 if call.get(4, "weight_dtype") == "int4" else 1
+    return Spec((*x.shape[:-1], packed * weight.shape[0]), x.dtype)
+
+
+def _rotary(call: Call) -> tuple[Spec | None, ...]:
+    return tuple(x and Spec(x.shape, x.dtype) for x in call.args[:3])
 
 
 _RULES: dict[str, Callable[[Call], Any]] = {
@@ -167,16 +174,16 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     "affine_grid": _affine_grid,
     "_tensor_use_gpudnn": _same,
     "_new_shared_tensor": _same,
+    **dict.fromkeys(["batch_norm", "sync_batch_norm"], _with_statistics(5)),
+    "rms_norm": _with_statistics(1),
+    "fused_rms_norm_quant": lambda call: (_same(call), _same(call), None),
+    "fused_rotary_position_embedding": _rotary,
+    **dict.fromkeys(["weight_only_linear", "llm_int8_linear"], _quantised_linear),
     "getitem": indexing.indexed,
     "setitem": indexing.assigned,
     **dict.fromkeys([*LEGACY_ACTIVATIONS, "legacy_softmax"], _same),
     **dict.fromkeys(
-        "clone detach contiguous _copy_to copy set_value assign assign_out share_data".split(),
+        words("clone detach contiguous _copy_to copy set_value assign assign_out share_data"),
         _same,
     ),
-}
-_CHECKS: dict[str, Callable[[Call], None]] = {
-    "addmm": _check_inner_sizes(1),
-    "baddbmm": _check_inner_sizes(1),
-    "embedding": _check_lookup,
 }

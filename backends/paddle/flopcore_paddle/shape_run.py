@@ -13,7 +13,7 @@ from flopcore._subject import REAL_ELEMENTS
 from flopcore_paddle.arguments import Arguments
 from flopcore_paddle.inference import Unknown
 from flopcore_paddle.operators import CONTRACTIONS, describe
-from flopcore_paddle.operators.call import Call, Priced, Spec, specs_in
+from flopcore_paddle.operators.call import Call, Priced, Spec, specs_in, words
 from flopcore_paddle.shape_rules import BROADCASTING, predict
 from flopcore_paddle.stand_in import StandIn
 from flopcore_paddle.tensors import DTYPES, Parameter, is_lazy, storage_of
@@ -23,12 +23,13 @@ _MEMO_SIZE = 8192
 # Their results can be far larger than their operands.
 _GROWING = CONTRACTIONS.union(
     BROADCASTING,
-    """full full_with_tensor zeros ones empty eye gaussian uniform truncated_gaussian_random expand
+    words("""full full_with_tensor zeros ones empty eye gaussian uniform truncated_gaussian_random expand
     expand_as tile repeat_interleave one_hot where masked_fill concat stack kron meshgrid pad pad3d
     diag diag_embed unfold gather index_select logical_and logical_or logical_xor bitwise_and
     bitwise_or nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp
-    affine_grid embedding""".split(),
+    affine_grid embedding"""),
 )
+_INITIALISERS = ("_share_underline_tensor_to", "full_", "assign_value_", "set_value", "copy_")
 # These look at an operand's shape and dtype only.
 _CONSTANTS: dict[str, Callable[[Call], Any]] = {
     "full_like": lambda call: _filled(call, call.get(1, "value"), call.get(2, "dtype")),
@@ -99,6 +100,13 @@ class ShapeRun:
 
     def has_values(self, tensor: Any) -> bool:
         return not (type(tensor) is StandIn or is_lazy(tensor) or self.is_stale(tensor))
+
+    def can_write(self, target: Any, arguments: Arguments) -> bool:
+        """Whether an in-place call can run for real, as it can to initialise a new parameter."""
+        if type(target) is StandIn:
+            return False
+        fills = arguments.call.name in _INITIALISERS and is_lazy(target)
+        return all(self.has_values(it) or (fills and it is target) for it in arguments.tensors)
 
     def constant(self, call: Call) -> Any:
         """The real result of a call that needs no values, or None."""

@@ -49,7 +49,7 @@ def _without_batch_norm_warning() -> Iterator[None]:
             warnings.filters.remove(entry)  # type: ignore[attr-defined]
 
 
-_generators = Shared(_kept_generators)
+kept_random_state = Shared(_kept_generators)
 _quiet = Shared(_without_batch_norm_warning)
 
 
@@ -111,7 +111,7 @@ class State:
         tracer = paddle.base.framework._dygraph_tracer()
         tracer_mode = tracer._train_mode
         try:
-            with _generators, _quiet if training else nullcontext():
+            with kept_random_state, _quiet if training else nullcontext():
                 self._switch(training)
                 yield
         finally:

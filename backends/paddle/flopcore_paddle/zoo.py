@@ -11,7 +11,7 @@ from paddle.vision import models
 
 from flopcore._building import cannot_build, check_zoo_request, explained, undisturbed
 from flopcore._source import Source
-from flopcore_paddle.state import kept_random_state as kept_random_state
+from flopcore_paddle.state import kept_random_state
 
 __all__ = ["from_paddle_vision", "kept_random_state"]
 

@@ -21,7 +21,15 @@ PRICED: dict[str, Describer] = {
 }
 # Operators and functions whose operands' density matters.
 CONTRACTIONS = frozenset(
-    {*contractions.TABLE, *fused.WITH_WEIGHTS, "conv", "rnn_cell", "rnn_layer"}
+    {
+        *contractions.TABLE,
+        *fused.WITH_WEIGHTS,
+        "conv",
+        "rnn_cell",
+        "rnn_layer",
+        "fused_attention",
+        "fused_feedforward",
+    }
 )
 # Their price depends on the values of an integer vector.
 READ_LENGTHS = frozenset({"rnn", "rnn_layer", "flash_attn_unpadded"})

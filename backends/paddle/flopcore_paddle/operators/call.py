@@ -105,6 +105,11 @@ def specs_in(values: Iterable[Any]) -> list[Spec]:
     return found
 
 
+def words(text: str) -> list[str]:
+    """Long lists of names read best as text."""
+    return text.split()
+
+
 def each(names: str, describer: Describer) -> dict[str, Describer]:
     """Table entries for the operators in a space-separated list."""
     return dict.fromkeys(names.split(), describer)

@@ -142,7 +142,7 @@ def _conv(layout_at: int, transposed: bool = False, bias: bool = False) -> Descr
     return describe
 
 
-def _deformable_conv(call: Call) -> Priced:
+def deformable_conv(call: Call) -> list[Operation]:
     conv = convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
     # The samples need a gradient if the positions or the weights that they are taken with do.
     sampled = any(spec and spec.gradient for spec in (call.get(1, "offset"), call.get(3, "mask")))
@@ -267,7 +267,7 @@ TABLE: dict[str, Describer] = {
     **each("depthwise_conv2d_bias depthwise_conv3d_bias", _conv(8, bias=True)),
     **each("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", _conv(9, True)),
     "conv2d_transpose_bias": _conv(10, True, bias=True),
-    "deformable_conv": _deformable_conv,
+    "deformable_conv": deformable_conv,
     "flash_attn": _flash,
     "flash_attn_v3": lambda call: [attention(*_qkv(call), None, call.get(8, "is_causal"), False)],
     "flash_attn_qkvpacked": _flash_packed,

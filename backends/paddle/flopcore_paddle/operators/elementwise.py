@@ -14,19 +14,18 @@ from flopcore.formulas.elementwise import (
 )
 from flopcore.formulas.loss import distance
 from flopcore.formulas.norm import vector_norm
-from flopcore_paddle.operators.call import Call, Describer, Priced, each
+from flopcore_paddle.operators.call import Call, Describer, Priced, each, words
 
 _ONE_STEP = """
 abs acos acosh add angle asin asinh atan atan2 atanh ceil clip copysign cos cosh digamma div_scale
 divide elementwise_pow equal erf erfinv exp expm1 floor floor_divide fmax fmin gammaincc gammaln
 greater_equal greater_than heaviside i0 i0e i1 i1e increment isfinite isinf isnan kron less_equal
-less_than lgamma log log10 log1p log2 logit maximum minimum multiply nextafter not_equal polygamma pow
-reciprocal remainder rint round rsqrt sign sin sinh sqrt square subtract tan trunc trunc_divide isclose
-apply_per_channel_scale legacy_elementwise_add dequantize_abs_max fake_dequantize_max_abs
-fake_channel_wise_dequantize_max_abs weight_dequantize
-sparse_abs sparse_acos sparse_acosh sparse_add sparse_asin sparse_asinh sparse_atan sparse_atanh
-sparse_divide sparse_divide_scalar sparse_expm1 sparse_isnan sparse_log1p sparse_multiply sparse_pow
-sparse_sin sparse_sinh sparse_sqrt sparse_square sparse_subtract sparse_tan
+less_than lgamma log log10 log1p log2 logit maximum minimum multiply nextafter not_equal polygamma
+pow reciprocal remainder rint round rsqrt sign sin sinh sqrt square subtract tan trunc trunc_divide
+isclose apply_per_channel_scale legacy_elementwise_add sparse_abs sparse_acos sparse_acosh
+sparse_add sparse_asin sparse_asinh sparse_atan sparse_atanh sparse_divide sparse_divide_scalar
+sparse_expm1 sparse_isnan sparse_log1p sparse_multiply sparse_pow sparse_sin sparse_sinh sparse_sqrt
+sparse_square sparse_subtract sparse_tan
 """
 _ACTIVATIONS = """
 celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu mish prelu relu relu6 rrelu selu
@@ -36,8 +35,8 @@ sparse_relu sparse_relu6 sparse_leaky_relu sparse_tanh
 # `nn.BatchNorm(act=...)` runs these.
 LEGACY_ACTIVATIONS = [
     f"legacy_{name}"
-    for name in """brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid
-    silu softplus softsign swish tanh""".split()
+    for name in words("""brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid
+    silu softplus softsign swish tanh""")
 ]
 _RENAMED = {
     "swish": "silu", "logsigmoid": "log_sigmoid", "tanh_shrink": "tanhshrink", "thresholded_relu": "threshold",
@@ -47,13 +46,6 @@ _REDUCTIONS = """
 sum mean mean_all max min amax amin prod nansum argmax argmin max_with_index min_with_index cumsum
 cumprod cummax cummin maxout reduce_as fold overlap_add segment_pool histogram equal_all allclose
 sparse_sum all_reduce c_allreduce_sum mp_allreduce_sum reduce reduce_scatter
-"""
-_FAKE_QUANTISERS = """
-fake_quantize_abs_max fake_quantize_range_abs_max fake_quantize_moving_average_abs_max
-fake_channel_wise_quantize_abs_max fake_quantize_dequantize_abs_max
-fake_quantize_dequantize_moving_average_abs_max fake_channel_wise_quantize_dequantize_abs_max
-quantize_linear dequantize_linear legacy_quantize_linear legacy_dequantize_linear weight_quantize
-moving_average_abs_max_scale legacy_moving_average_abs_max_scale
 """
 
 
@@ -125,7 +117,6 @@ TABLE: dict[str, Describer] = {
         **each(_ACTIVATIONS, _activation),
         **dict.fromkeys(LEGACY_ACTIVATIONS, _activation),
         **each(_REDUCTIONS, lambda call: [Reduction(_size(call))]),
-        **each(_FAKE_QUANTISERS, lambda call: [Elementwise(call.inputs[0].size)]),
         **each("scale sparse_scale", _steps(_scale)),
         **each("add_n partial_sum", _steps(lambda call: len(call.inputs) - 1)),
         **each("lerp cross", _steps(lambda call: 3)),

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import prod
+from math import comb, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import paddle
 
 from flopcore import _shapes
+from flopcore._errors import ShapeError
 from flopcore.formulas.elementwise import Dropout, Elementwise, gated, variance
+from flopcore.formulas.linear import Bias
 from flopcore.formulas.loss import cosine_similarity, distance
 from flopcore.formulas.norm import LocalResponseNorm, vector_norm, weight_norm
 from flopcore.formulas.rnn import Recurrent
-from flopcore_paddle.operators import losses
-from flopcore_paddle.operators.call import Call, Describer, Priced, specs_in
+from flopcore_paddle.operators import fused, losses
+from flopcore_paddle.operators.call import Call, Describer, Priced, Spec, specs_in
 from flopcore_paddle.operators.contractions import (
     CELLS,
     attention,
     biased,
     cell_weights,
     convolution,
+    deformable_conv,
     einsum_of,
     product,
     recurrent,
@@ -42,6 +45,10 @@ class Whole(NamedTuple):
     pure: bool = True
     # Whether the layers that it calls are part of it.
     hides_layers: bool = False
+    # Its results as `Spec`s, if its own code cannot run on stand-ins.
+    predict: Callable[[Call], Any] | None = None
+    # The name that a rule knows it by, if that depends on the call.
+    rename: Callable[[Call], str] | None = None
 
 
 def _conv(layout_at: int, transposed: bool = False) -> Whole:
@@ -50,17 +57,16 @@ def _conv(layout_at: int, transposed: bool = False) -> Whole:
         layout = call.get(layout_at, "data_format", "NCHW")
         return biased(convolution(x, weight, call.output, layout, transposed), call.get(2, "bias"))
 
-    return Whole("conv", describe)
+    def name(call: Call) -> str:
+        return f"conv{len(call.output.shape) - 2}d{'_transpose' * transposed}"
+
+    return Whole("conv", describe, rename=name)
 
 
 def _deformable_conv(call: Call) -> Priced:
-    from flopcore_paddle.operators import describe
-
-    # The operator's own call says all but whether a bias follows.
     x, offset, weight = call.tensor(0, "x"), call.get(1, "offset"), call.get(2, "weight")
-    inner = call._replace(name="deformable_conv", args=(x, offset, weight, call.get(9, "mask")))
-    conv, *sampling = describe(inner) or ()
-    return [*biased(conv, call.get(3, "bias")), *sampling]  # type: ignore[arg-type]
+    steps = deformable_conv(call._replace(args=(x, offset, weight, call.get(9, "mask"))))
+    return [*steps, Bias(call.output.size, "conv")] if call.has(3, "bias") else steps
 
 
 def _transposed_linear(call: Call) -> Priced:
@@ -107,11 +113,11 @@ def _weights(cell: Any) -> tuple[Any, ...]:
 
 def _first_pass(mode: str, x: Any, sequences: int, states: Any, weights: Any) -> Recurrent:
     hidden, projection = weights[1], weights[2]
-    sizes = projection.shape if projection else (hidden.shape[1], 0)
+    width, projected = projection.shape if projection else (hidden.shape[1], 0)
     needs_gradient = any(state.gradient for state in specs_in([states])[:1])
     tokens = prod(x.shape[:-1])
     return Recurrent(
-        CELLS[mode], tokens, sequences, x.shape[-1], *sizes,
+        CELLS[mode], tokens, sequences, x.shape[-1], width, projected,
         cell_weights(*weights), x.gradient, needs_gradient,
     )  # fmt: skip
 
@@ -203,6 +209,13 @@ def _adaptive_roi_align(call: Call) -> Priced:
     return averaged_samples(call.args[2] * prod(call.output.shape[1:]))
 
 
+def _pairs(call: Call) -> Spec:
+    x = call.tensor(0, "x")
+    if len(x.shape) != 2:
+        raise ShapeError("pdist needs a matrix")
+    return Spec((comb(x.shape[0], 2),), x.dtype)
+
+
 def _variance(call: Call) -> Priced:
     return variance(call.inputs[0].size)
 
@@ -253,6 +266,16 @@ FUNCTIONS: dict[str, Whole] = {
     "paddle.nn.utils.weight_norm_hook:_weight_norm": Whole(
         "weight_norm", lambda call: weight_norm(call.inputs[0].size, call.inputs[1].size)
     ),
+    "paddle.compat.nn:Linear.forward": Whole(
+        "linear", _transposed_linear, lambda layer, input: ((input, layer.weight, layer.bias), {})
+    ),
+    "paddle.nn.functional.distance:pdist": Whole("pdist", _all_distances(1), predict=_pairs),
+    "paddle.incubate.nn.functional.fused_transformer:fused_multi_head_attention": Whole(
+        "fused_attention", fused.multi_head_attention, predict=fused.attention_results
+    ),
+    "paddle.incubate.nn.functional.fused_transformer:fused_feedforward": Whole(
+        "fused_feedforward", fused.feedforward, predict=fused.feedforward_result
+    ),
     **_simple("compat.nn.functional", {"linear": _transposed_linear}),
     **_simple("nn.functional.sdpa", {"scaled_dot_product_attention": _scaled_dot_product}),
     **_simple(
@@ -281,7 +304,7 @@ FUNCTIONS: dict[str, Whole] = {
     ),
     **_simple(
         "nn.functional.distance",
-        {"pairwise_distance": _pairwise_distance, "pdist": _all_distances(1)},
+        {"pairwise_distance": _pairwise_distance},
     ),
     **_simple("nn.functional.loss", losses.FUNCTIONS),
 }

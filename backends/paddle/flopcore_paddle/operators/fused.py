@@ -5,11 +5,14 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from flopcore import _shapes
+from flopcore._errors import ShapeError
+from flopcore.formulas.attention import Attention
 from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Softmax, gated
 from flopcore.formulas.linear import Product
 from flopcore.formulas.norm import Norm
-from flopcore.formulas.operation import Operation
-from flopcore_paddle.operators.call import Call, Describer, Priced, each
+from flopcore.formulas.operation import Operand, Operation
+from flopcore_paddle.operators.call import Call, Describer, Priced, Spec, each
 from flopcore_paddle.operators.contractions import activated, biased
 
 _GATES = {"swiglu": "silu", "geglu": "gelu"}
@@ -92,7 +95,92 @@ def _batch_fc(call: Call) -> Priced:
 def _batched_gemm(call: Call) -> Priced:
     """Each row meets one expert's matrix, or with `trans_lhs` is summed over in one group."""
     left, right, output = call.tensor(0, "lhs"), call.tensor(1, "rhs"), call.output
-    return [Product(*left.shape[:2], output.shape[-1], (left.operand, right.operand))]
+    return [Product(left.shape[0], left.shape[1], output.shape[-1], (left.operand, right.operand))]
+
+
+def _sublayer(
+    x: Spec, norm: tuple[Any, Any], dropout: bool, residual: bool, work: list[Operation]
+) -> Priced:
+    """A transformer's sublayer: its work, a norm before or after it, dropout and the residual."""
+    scale, shift = norm
+    return [
+        *work,
+        Norm("layer", x.size, scale is not None, shift is not None),
+        *[Dropout(x.size)] * dropout,
+        *[Elementwise(x.size)] * residual,
+    ]
+
+
+def _needs(*specs: Spec | None) -> bool:
+    return any(spec.gradient for spec in specs if spec)
+
+
+def _dense(rows: int, inner: int, gradient: bool, weight: Spec, bias: Any) -> list[Operation]:
+    operands = Operand(gradient), weight.operand
+    return biased(Product(rows, inner, weight.size // inner, operands), bias)
+
+
+def multi_head_attention(call: Call) -> Priced:
+    x, packed, output = (
+        call.tensor(0, "x"),
+        call.tensor(1, "qkv_weight"),
+        call.get(2, "linear_weight"),
+    )
+    (batch, tokens, width), inner = x.shape, output.shape[0]
+    training, first = call.get(16, "training", True), call.get(3, "pre_layer_norm", False)
+    before = call.get(4, "pre_ln_scale"), call.get(5, "pre_ln_bias")
+    norm = before if first else (call.get(6, "ln_scale"), call.get(7, "ln_bias"))
+    bias, cache, mask = call.get(9, "qkv_bias"), call.get(11, "cache_kv"), call.get(12, "attn_mask")
+    heads = packed.shape[1] if len(packed.shape) == 4 else call.get(20, "num_heads")
+    entering = _needs(x, *before * first)
+    within = entering or _needs(packed, bias)
+    attention = Attention(
+        *(batch * heads, tokens, tokens + (cache.shape[3] if cache else 0)),
+        *(inner // heads, inner // heads, mask is not None),
+        bool(training and call.get(14, "attn_dropout_rate", 0.5)),
+        (within, within, within, _needs(mask)),
+    )
+    work = [
+        *_dense(batch * tokens, width, entering, packed, bias),
+        attention,
+        *_dense(batch * tokens, inner, within, output, call.get(10, "linear_bias")),
+    ]
+    dropout = bool(training and call.get(13, "dropout_rate", 0.5))
+    return _sublayer(x, norm, dropout, call.get(19, "add_residual", True), work)
+
+
+def attention_results(call: Call) -> Any:
+    x, cache = call.tensor(0, "x"), call.get(11, "cache_kv")
+    if len(x.shape) != 3 or x.shape[2] != call.tensor(2, "linear_weight").shape[1]:
+        raise ShapeError(f"the attention does not fit an input of shape {x.shape}")
+    output = Spec(x.shape, x.dtype)
+    if cache is None:
+        return output
+    *outer, tokens, size = cache.shape
+    return output, Spec((*outer, tokens + x.shape[1], size), x.dtype)
+
+
+def feedforward(call: Call) -> Priced:
+    x, up, down = call.tensor(0, "x"), call.get(1, "linear1_weight"), call.get(2, "linear2_weight")
+    rows, (width, hidden) = prod(x.shape[:-1]), up.shape
+    training, first = call.get(15, "training", True), call.get(14, "pre_layer_norm", False)
+    before = call.get(5, "ln1_scale"), call.get(6, "ln1_bias")
+    norm = before if first else (call.get(7, "ln2_scale"), call.get(8, "ln2_bias"))
+    entering, bias = _needs(x, *before * first), call.get(3, "linear1_bias")
+    work = [
+        *_dense(rows, width, entering, up, bias),
+        Activation(call.get(11, "activation", "relu"), rows * hidden),
+        *[Dropout(rows * hidden)] * bool(training and call.get(9, "dropout1_rate", 0.5)),
+        *_dense(rows, hidden, entering or _needs(up, bias), down, call.get(4, "linear2_bias")),
+    ]
+    dropout = bool(training and call.get(10, "dropout2_rate", 0.5))
+    return _sublayer(x, norm, dropout, call.get(18, "add_residual", True), work)
+
+
+def feedforward_result(call: Call) -> Spec:
+    x = call.tensor(0, "x")
+    _shapes.matmul(x.shape, call.tensor(1, "linear1_weight").shape)
+    return Spec(x.shape, x.dtype)
 
 
 WITH_WEIGHTS: dict[str, Describer] = {"batch_fc": _batch_fc, "batched_gemm": _batched_gemm}

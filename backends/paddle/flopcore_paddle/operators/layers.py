@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any, Literal
 
-from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, Softmax
+from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Reduction, Softmax
 from flopcore.formulas.interpolation import Interpolation
 from flopcore.formulas.linear import Product
 from flopcore.formulas.norm import Norm, spectral_norm
@@ -74,7 +74,8 @@ def _lp_pool(call: Call) -> Priced:
 def _softmax(call: Call) -> Priced:
     x = call.tensor(0, "x")
     axis = call.get(1, "axis", -1)
-    return [Softmax(x.stored, x.shape[axis] if x.shape and isinstance(axis, int) else 1)]
+    length = x.shape[axis] if x.shape and isinstance(axis, int) else 1
+    return [Softmax(x.stored, length, log=call.name == "log_softmax")]
 
 
 def _gumbel_softmax(call: Call) -> Priced:
@@ -94,7 +95,8 @@ def _method(name: str) -> Any:
 
 def _interpolation(call: Call) -> Priced:
     method = call.get(9, "interp_method") or call.name.partition("_")[0]
-    return [Interpolation(_method(method), call.output.size, len(call.output.shape) - 2)]
+    sizes = call.output.size, len(call.output.shape) - 2
+    return [Interpolation(_method(method), *sizes, inputs=call.tensor(0, "x").size)]
 
 
 def _grid_sample(call: Call) -> Priced:
@@ -118,6 +120,17 @@ def averaged_samples(samples: int) -> Priced:
     return [Interpolation("linear", samples, 2), Reduction(samples)]
 
 
+def _yolo_box(call: Call) -> Priced:
+    """Three sigmoids, two exponentials and 20 steps per box; a sigmoid and a product per score."""
+    boxes, scores = call.outputs[0].size // 4, call.outputs[1].size
+    return [Activation("sigmoid", 3 * boxes + scores), Elementwise(22 * boxes + scores)]
+
+
+def _box_coder(call: Call) -> Priced:
+    """Per coordinate: the prior's size or centre (2), the variance, the offset (2), the corner."""
+    return [Elementwise(call.output.size, 6)]
+
+
 TABLE: dict[str, Describer] = {
     **each("batch_norm sync_batch_norm sparse_batch_norm sparse_sync_batch_norm", _batch_norm),
     **each("layer_norm fast_ln", _norm("layer")),
@@ -138,5 +151,8 @@ TABLE: dict[str, Describer] = {
     **each("trilinear_interp interp_antialias", _interpolation),
     "grid_sample": _grid_sample,
     "affine_grid": _affine_grid,
+    "yolo_box": _yolo_box,
+    "box_coder": _box_coder,
+    "box_clip": lambda call: [Elementwise(call.output.size)],
     "roi_align": _roi_align,
 }

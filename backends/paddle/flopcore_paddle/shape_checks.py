@@ -1,0 +1,140 @@
+"""Operands that a kernel refuses, though Paddle's shape inference lets them pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from flopcore import _shapes
+from flopcore._errors import ShapeError
+from flopcore_paddle.operators.call import Call, Spec, channels_and_size
+
+Check = Callable[[Call], None]
+
+
+def _inner_sizes(call: Call) -> None:
+    if len(call.args) > 2:
+        _shapes.matmul(call.tensor(1, "x").shape, call.tensor(2, "y").shape)
+
+
+def _lookup(call: Call) -> None:
+    if call.tensor(0, "x").inexact:
+        raise TypeError("embedding needs integer indices")
+
+
+def _convolution(groups_at: int, layout_at: int, transposed: bool = False) -> Check:
+    def check(call: Call) -> None:
+        x, weight = call.tensor(0, "input"), call.tensor(1, "filter")
+        if len(x.shape) != len(weight.shape):
+            raise ShapeError(f"the convolution expects {len(weight.shape)} dimensions")
+        if not x.inexact:
+            raise TypeError(f"a convolution cannot take {x.dtype}")
+        channels = channels_and_size(x.shape, call.get(layout_at, "data_format"))[0]
+        _shapes.convolution_channels(
+            channels, weight.shape, call.get(groups_at, "groups"), transposed
+        )
+
+    return check
+
+
+def _one_weight_each(expected: int, *weights: Any) -> None:
+    for weight in weights:
+        if type(weight) is Spec and weight.size != expected:
+            raise ShapeError(f"the layer is made for {weight.size} channels, but got {expected}")
+
+
+def _channels(x: Spec, layout: str) -> int:
+    if len(x.shape) < 2:
+        raise ShapeError(f"expected a batch and channels, but got shape {x.shape}")
+    return channels_and_size(x.shape, layout)[0]
+
+
+def _batch_norm(call: Call) -> None:
+    channels = _channels(call.tensor(0, "x"), call.get(8, "data_format"))
+    _one_weight_each(channels, call.get(3, "scale"), call.get(4, "bias"))
+
+
+def _layer_norm(call: Call) -> None:
+    features = prod(call.tensor(0, "x").shape[call.get(4, "begin_norm_axis") :])
+    _one_weight_each(features, call.get(1, "scale"), call.get(2, "bias"))
+
+
+def _rms_norm(call: Call) -> None:
+    features = call.get(2, "normalized_shape")
+    if isinstance(features, tuple) and call.inputs[0].shape[-len(features) :] != features:
+        raise ShapeError(f"the norm expects a shape that ends in {features}")
+
+
+def _prelu(call: Call) -> None:
+    if call.get(3, "mode") == "channel":
+        channels = _channels(call.tensor(0, "x"), call.get(2, "data_format"))
+        _one_weight_each(channels, call.get(1, "alpha"))
+
+
+def _topk(call: Call) -> None:
+    shape, k = call.tensor(0, "x").shape or (1,), call.get(1, "k")
+    length = shape[_shapes.axis_index(call.get(2, "axis", -1), len(shape))]
+    if type(k) is int and k > length:
+        raise ShapeError(f"the top {k} cannot be taken of {length} elements")
+
+
+def _expand(call: Call) -> None:
+    shape, sizes = call.tensor(0, "x").shape, call.get(1, "shape")
+    if type(sizes) is not tuple or not all(type(size) is int for size in sizes):
+        return
+    added = len(sizes) - len(shape)
+    kept = zip(shape, sizes[max(added, 0) :], strict=False)
+    if (
+        added < 0
+        or -1 in sizes[:added]
+        or any(old != 1 and new not in (old, -1) for old, new in kept)
+    ):
+        raise ShapeError(f"shape {shape} cannot be expanded to {sizes}")
+
+
+def _reshape(call: Call) -> None:
+    """A size of 0 keeps that dimension, and -1 takes the rest."""
+    x, sizes = call.tensor(0, "x"), call.get(1, "shape")
+    sizes = sizes.values if type(sizes) is Spec else sizes
+    if sizes and x.size and all(type(size) is int and size for size in sizes):
+        known = abs(prod(sizes))
+        if sizes.count(-1) > 1 or (x.size % known if -1 in sizes else x.size != known):
+            raise ShapeError(f"shape {x.shape} cannot be reshaped to {sizes}")
+
+
+def _axis(call: Call) -> None:
+    if type(axis := call.get(1, "axis")) is int:
+        _shapes.axis_index(axis, len(call.tensor(0, "x").shape))
+
+
+def _axes(call: Call) -> None:
+    for axis in call.get(1, "axis"):
+        _shapes.axis_index(axis, len(call.tensor(0, "x").shape))
+
+
+def _running_total(call: Call) -> None:
+    if not call.get(2, "flatten"):
+        _axis(call)
+
+
+CHECKS: dict[str, Check] = {
+    **dict.fromkeys(["addmm", "baddbmm"], _inner_sizes),
+    "embedding": _lookup,
+    "conv2d": _convolution(6, 7),
+    **dict.fromkeys(["conv3d", "depthwise_conv2d"], _convolution(5, 7)),
+    **dict.fromkeys(
+        ["conv2d_transpose", "conv3d_transpose", "depthwise_conv2d_transpose"],
+        _convolution(7, 9, transposed=True),
+    ),
+    **dict.fromkeys(["batch_norm", "sync_batch_norm"], _batch_norm),
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "prelu": _prelu,
+    "topk": _topk,
+    "expand": _expand,
+    "reshape": _reshape,
+    **dict.fromkeys(["softmax", "log_softmax"], _axis),
+    "flip": _axes,
+    "cumsum": _running_total,
+}
