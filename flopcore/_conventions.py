@@ -35,7 +35,7 @@ def _thop(operation: Operation) -> int:
         case Activation(name="prelu"):
             return operation.outputs
         case Pooling(method="average"):
-            return operation.cost.flops + operation.outputs
+            return _averaged(operation) + operation.outputs
         case Softmax():
             rows = 0 if operation.log else operation.elements // max(operation.length, 1)
             return 3 * operation.elements - rows
@@ -92,6 +92,19 @@ def _fvcore(operation: Operation) -> int:
         case Interpolation():
             return operation.outputs * _FVCORE_RESIZING.get(_variant(operation), 0)
     return operation.cost.macs
+
+
+def _averaged(pooling: Pooling) -> int:
+    """The elements of all windows, less any overhang and any padding that is not averaged."""
+    if pooling.kernel is None or not pooling.stride:
+        return pooling.cost.flops
+    taps = pooling.planes
+    axes = pooling.input_size, pooling.output_size, pooling.kernel, pooling.stride, pooling.padding
+    for size, windows, kernel, stride, padding in zip(*axes, strict=True):
+        low, high = (padding, size + padding) if pooling.exclusive else (0, size + 2 * padding)
+        starts = range(0, windows * stride, stride)
+        taps *= sum(max(min(start + kernel, high) - max(start, low), 0) for start in starts)
+    return taps
 
 
 def _variant(interpolation: Interpolation) -> tuple[str, int]:

@@ -1,13 +1,13 @@
 """`custom_ops`, as thop and paddle.flops have them: hooks that add to `layer.total_ops`.
 
-A hook's figure replaces its layer's own work; the layers inside still count. Hooks run within
-the count, so they see stand-ins, and one that reads values brings on a real run.
+A hook's figure replaces its layer's own work. Hooks run within the count, so they see stand-ins,
+and one that reads values brings on a real run.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from reprlib import repr as brief
@@ -21,6 +21,7 @@ from flopcore._inputs import Inputs
 from flopcore._recorder import OTHER_THREAD
 from flopcore._report import Report
 from flopcore._source import Source
+from flopcore._structure import Node
 from flopcore._threads import active_recorder, exclusive
 from flopcore.compat._figures import own_figures
 from flopcore.formulas.operation import Operation
@@ -53,30 +54,36 @@ class Dialect:
     register: Callable[[Any, Hook], Any]
     # The attributes that a hook expects on its layer.
     counters: Callable[[], dict[str, Any]]
+    # Whether a layer counts even inside a hooked one.
+    counts_anyway: Callable[[Any], bool] = lambda layer: True
 
     def measure(
         self, model: Any, inputs: Inputs, custom_ops: CustomOps
     ) -> tuple[Report, dict[str, float]]:
         """The report, and each layer's own figure by path."""
-        if not custom_ops:
-            report, _ = Request(inputs).measure(Source(model))
-            return report, dict(own_figures(report, self.tool))
-        nodes = open_model(model).nodes
-        hooked = set()
+        nodes = open_model(model).nodes if custom_ops else []
+        keys = {node: self.key_for(node.layer, custom_ops) for node in nodes}
+        hooks = {node: custom_ops[key] for node, key in keys.items() if key is not None}
         with exclusive(nodes), ExitStack() as handles:
-            for node in nodes:
-                if (key := self.key_for(node.layer, custom_ops)) is not None:
-                    hooked.add(node.name)
-                    if hook := custom_ops[key]:
-                        handles.callback(self.register(node.layer, self._metered(hook)).remove)
+            for node, hook in hooks.items():
+                if hook:
+                    handles.callback(self.register(node.layer, self._metered(hook)).remove)
             report, _ = Request(inputs).measure(Source(model))
-        figures: dict[str, float] = dict(own_figures(report, self.tool))
-        for layer in report.layers:
-            if layer.name in hooked:
-                readings = [one for one in layer._operations if isinstance(one, _Reading)]
-                last = max(readings, key=lambda one: one.step, default=_Reading(0, 0))
-                figures[layer.name] = last.total
-        return replace(report, uncounted=_still_uncounted(report, hooked)), figures
+        readings = _last_readings(report) if hooks else {}
+        replaced: dict[str, float] = dict.fromkeys(self._absorbed(nodes, readings), 0)
+        replaced |= {node.name: readings.get(node.name, 0) for node in hooks}
+        report = replace(report, uncounted=_still_uncounted(report, replaced))
+        return report, {**own_figures(report, self.tool), **replaced}
+
+    def _absorbed(self, nodes: Sequence[Node], fired: Container[str]) -> Iterator[str]:
+        """The layers whose work a hook around them is taken to have counted."""
+        covering: set[Node] = set()
+        for node in nodes:
+            inside = bool(node.holders) and covering.issuperset(node.holders)
+            if inside or node.name in fired:
+                covering.add(node)
+            if inside and not self.counts_anyway(node.layer):
+                yield node.name
 
     def _metered(self, hook: Hook) -> Hook:
         thread = threading.get_ident()
@@ -120,7 +127,17 @@ def _number(total: Any) -> float:
     return value if isinstance(value, int) else float(value)
 
 
-def _still_uncounted(report: Report, hooked: set[str]) -> dict[str, list[str]]:
+def _last_readings(report: Report) -> dict[str, float]:
+    readings = sorted(
+        (operation.step, layer.name, operation.total)
+        for layer in report.layers
+        for operation in layer._operations
+        if isinstance(operation, _Reading)
+    )
+    return {name: total for _, name, total in readings}
+
+
+def _still_uncounted(report: Report, hooked: Container[str]) -> dict[str, list[str]]:
     remaining = {
         operator: [path for path in paths if path not in hooked or operator == OTHER_THREAD]
         for operator, paths in report.uncounted.items()

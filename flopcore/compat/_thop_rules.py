@@ -41,7 +41,16 @@ def custom_key(module: Any, custom_ops: CustomOps) -> type | None:
     """The module's nearest class that has a rule, if that rule is the user's."""
     ruled = _nearest_ruled(type(module), custom_ops)
     # TorchScript runs no Python hooks.
-    return ruled if ruled in custom_ops and not isinstance(module, torch.jit.ScriptModule) else None
+    if ruled is None or ruled not in custom_ops or isinstance(module, torch.jit.ScriptModule):
+        return None
+    # In place of a hook, None only switches a built-in rule off.
+    return ruled if custom_ops[ruled] or is_priced(module) else None
+
+
+def is_priced(module: Any) -> bool:
+    """Whether thop charges the module by a built-in rule, which no hook around it overrides."""
+    ruled = _nearest_ruled(type(module), {})
+    return ruled is not None and _built_in(ruled) != "zero_ops"
 
 
 def print_rules(

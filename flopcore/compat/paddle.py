@@ -8,9 +8,9 @@ from typing import Any
 
 import paddle
 
+from flopcore._adapters import open_model
 from flopcore._conventions import price
 from flopcore._counting import Request, announce
-from flopcore._errors import InputError
 from flopcore._inputs import Inputs, parse_inputs
 from flopcore._report import Report
 from flopcore._source import Source
@@ -62,7 +62,7 @@ def flops(
             _print_table(heads, _layer_rows(report, layers, figures))
         print(f"Total Flops: {total}     Total Params: {report.params}")
     elif isinstance(net, _PROGRAMS):
-        report = _measure_program(net, input_size)
+        report, _ = Request(_program_inputs(net, input_size)).measure(Source(net))
         total = report.under("paddle")
         if print_detail:
             _print_table(("OP Type", "Param name", "Flops"), _operator_rows(report))
@@ -89,14 +89,13 @@ def _is_leaf(layer: Any) -> bool:
     return next(iter(layer.children()), None) is None
 
 
-def _measure_program(program: Any, input_size: Any) -> Report:
-    # paddle.flops ignores `input_size` for a Program, so it is used only where shapes are open.
-    try:
-        return Request(Inputs()).measure(Source(program))[0]
-    except InputError:
-        if not input_size:
-            raise
-    return Request(parse_inputs(input_size, (), None)).measure(Source(program))[0]
+def _program_inputs(program: Any, input_size: Any) -> Inputs:
+    """paddle.flops ignores `input_size` for a Program, so it serves only where a shape is open."""
+    graph: Any = open_model(program)
+    shapes = {one.name: one.shape for one in graph.declared if None in one.shape}
+    if len(shapes) == 1 and input_size:
+        shapes = dict.fromkeys(shapes, input_size)
+    return parse_inputs(shapes or None, (), None)
 
 
 def _print_rules(net: Any, custom_ops: CustomOps, charged: set[type]) -> None:

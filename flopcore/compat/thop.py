@@ -10,11 +10,11 @@ import torch
 
 from flopcore._counting import Request, announce
 from flopcore._errors import InputError
-from flopcore._inputs import Inputs
 from flopcore._report import Report
 from flopcore._source import Source
 from flopcore.compat import _thop_rules
 from flopcore.compat._custom_ops import CustomOps, Dialect, checked
+from flopcore.compat._exact_inputs import ExactInputs
 from flopcore.compat._figures import with_children
 
 __all__ = ["clever_format", "fx_profile", "profile", "profile_origin"]
@@ -38,7 +38,8 @@ def profile(
         model: Counted in eval mode, and left as it was.
         inputs: The model's positional arguments.
         custom_ops: `{module class: hook}`. `hook(module, inputs, output)` adds to
-            `module.total_ops`, in place of that module's own work. Subclasses are covered.
+            `module.total_ops`, in place of that module's own work and of the work inside it
+            that thop has no rule for. Subclasses are covered.
         verbose: Print the rule for each class of module.
         ret_layer_info: Also return `{child's name: (operations, parameters, its children)}`.
         report_missing: Print the rules, and the classes that have none and cost nothing.
@@ -80,14 +81,14 @@ def fx_profile(model: torch.nn.Module, input: Any, verbose: bool = False) -> int
 
         report = list_nodes(model, input)
     else:
-        report, _ = Request(Inputs((input,))).measure(Source(model))
+        report, _ = Request(ExactInputs((input,))).measure(Source(model))
     announce(report, (), strict=False)
     return report.under("thop")
 
 
 def clever_format(nums: Any, format: str = "%.2f") -> Any:
     """Numbers as text with a unit, such as "4.13G": a tuple, or a string if there is just one."""
-    several = isinstance(nums, Iterable) and getattr(nums, "ndim", 1)
+    several = isinstance(nums, Iterable) and getattr(nums, "ndim", None) != 0
     texts = tuple(_with_unit(number, format) for number in (nums if several else [nums]))
     return texts[0] if len(texts) == 1 else texts
 
@@ -108,8 +109,9 @@ def _measure(
         _thop_rules.custom_key,
         torch.nn.Module.register_forward_hook,
         lambda: {"total_ops": zero()},
+        _thop_rules.is_priced,
     )
-    return dialect.measure(model, Inputs(tuple(inputs)), checked(custom_ops))
+    return dialect.measure(model, ExactInputs(tuple(inputs)), checked(custom_ops))
 
 
 def _require_module(model: Any) -> None:

@@ -13,6 +13,7 @@ from flopcore._inputs import Inputs, parse_inputs
 from flopcore._nested import replace
 from flopcore._source import Source
 from flopcore._subject import Settings
+from flopcore.compat._exact_inputs import ExactInputs
 from flopcore.compat.calflops._models import (
     DEFAULT_SHAPE,
     generate_transformer_input,
@@ -142,7 +143,7 @@ def _inputs(model: Any, shape: Any, tokenizer: Any, args: Any, kwargs: Any) -> I
     def moved(value: Any) -> Any:
         return value.to(device) if device and isinstance(value, torch.Tensor) else value
 
-    return Inputs(*replace((given.args, given.kwargs), moved))
+    return ExactInputs(*replace((given.args, given.kwargs), moved))
 
 
 def _measure(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -26,12 +27,22 @@ class _ForwardRecorder(Recorder):
     """Leaves out what runs between the model's calls: data loading, losses, backward passes."""
 
     def record(self, operations: Sequence[Operation], ticket: Any = None) -> None:
-        if self.site.caller is not None:
+        if self._in_model():
             super().record(operations, ticket)
 
     def unknown(self, name: str, node: Node | None = None) -> None:
-        if node is not None or self.site.caller is not None:
+        if node is not None or self._in_model():
             super().unknown(name, node)
+
+    def _in_model(self) -> bool:
+        if self.site.caller is not None:
+            return True
+        # No hook fires for `model.forward(x)`, or for another method of the model.
+        return any(
+            frame.f_code.co_varnames[:1] == ("self",)
+            and frame.f_locals.get("self") is self.site.node.layer
+            for frame, _ in traceback.walk_stack(None)
+        )
 
 
 class CalFlopsPipline:

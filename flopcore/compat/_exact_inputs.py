@@ -1,0 +1,23 @@
+"""Arguments that reach the model as they were given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flopcore._inputs import Inputs, is_array
+
+
+class ExactInputs(Inputs):
+    """As in the other tools, NumPy arrays stay arrays, and a call may have no arguments."""
+
+    def __bool__(self) -> bool:
+        return True
+
+    def changing(self, changes: Mapping[int | str, Any]) -> Inputs:
+        changed = super().changing(changes)
+        return ExactInputs(changed.args, changed.kwargs)
+
+    def build(self, convert: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # A copy, because the model may write to it.
+        return super().build(lambda value: value.copy() if is_array(value) else convert(value))
