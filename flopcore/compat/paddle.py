@@ -56,7 +56,9 @@ def flops(
         report, figures = _DIALECT.measure(net, parse_inputs(input_size, (), None), custom_ops)
         total = int(sum(figures.values()))
         layers = dict(net.named_sublayers(include_self=True))
-        _print_rules(net, custom_ops, {type(it) for at, it in layers.items() if figures.get(at)})
+        # A loaded graph is one Layer to Paddle, and the report has the layers inside it.
+        charged = {type(layers.get(path, net)) for path, figure in figures.items() if figure}
+        _print_rules(net, custom_ops, charged)
         if print_detail:
             heads = "Layer Name", "Input Shape", "Output Shape", "Params", "Flops"
             _print_table(heads, _layer_rows(report, layers, figures))
@@ -114,9 +116,10 @@ def _layer_rows(
 ) -> Iterator[list[Any]]:
     """The leaves that ran, and any other layer with work of its own, in the order of definition."""
     places = {path: place for place, path in enumerate(layers)}
+    parents = {row._parent for row in report.layers}
     for row in sorted(report.layers, key=lambda row: places.get(row.name, len(places))):
         layer = layers.get(row.name)
-        leaf = layer is not None and _is_leaf(layer)
+        leaf = layer is not None and row.name not in parents
         if figures[row.name] or (leaf and row.calls):
             shapes = [
                 list(side[0]) if side else [] for side in (row.input_shapes, row.output_shapes)

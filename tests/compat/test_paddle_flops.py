@@ -135,3 +135,13 @@ def test_static_program(batch):
     assert sum(int(row[2]) for row in rows) == 347_560
     if batch is None:
         assert flops(program, [4, 1, 28, 28]) == 4 * 347_560
+
+
+def test_a_loaded_model(tmp_path):
+    path, spec = str(tmp_path / "lenet"), paddle.static.InputSpec([None, 1, 28, 28])
+    paddle.jit.save(paddle.vision.models.LeNet(), path, [spec])
+    total, text = printed(flops, paddle.jit.load(path), DIGIT, print_detail=True)
+    rows = [line.split("|") for line in text.splitlines() if line.startswith("|")][1:]
+    assert total == sum(int(row[5]) for row in rows) == 347_560
+    assert sum(int(row[4]) for row in rows) == 61_610
+    assert "zero FLOPs" not in text
