@@ -15,10 +15,15 @@ import paddle
 from flopcore._errors import InputError
 from flopcore_paddle.graphs.graph import Graph, parse
 
+# Paddle's compiled core starts in a fifth of the time of the whole package, where it loads alone.
 _TRANSLATE = """
-import sys, paddle
-core = paddle.base.core
-program = paddle.pir.translate_to_pir(core.ProgramDesc(sys.stdin.buffer.read()))
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+try:
+    core = module_from_spec(spec_from_file_location("libpaddle", sys.argv[1]))
+except ImportError:
+    from paddle.base import libpaddle as core
+program = core.pir.translate_to_pir(core.ProgramDesc(sys.stdin.buffer.read()))
 core.serialize_pir_program(program, "program.json")
 """
 _PATIENCE_SECONDS = 300
@@ -43,7 +48,7 @@ def from_legacy(description: bytes, name: str) -> Graph:
     with TemporaryDirectory() as folder:
         try:
             child = subprocess.run(
-                [sys.executable, "-c", _TRANSLATE],
+                [sys.executable, "-c", _TRANSLATE, paddle.base.libpaddle.__file__],
                 input=description,
                 capture_output=True,
                 cwd=folder,

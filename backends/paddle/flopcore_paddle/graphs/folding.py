@@ -15,9 +15,10 @@ from flopcore_paddle.graphs.values import Use
 Fold = Callable[[Use, Sizes], Any]
 
 # These keep every element, and its order.
-RESHAPING = frozenset(
-    ["assign", "assign_out", "cast", "reshape", "squeeze", "unsqueeze", "flatten", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d"]
-)
+RESHAPING = frozenset({
+    "assign", "assign_out", "cast", "reshape", "squeeze", "unsqueeze", "flatten", "share_data",
+    "memcpy", "memcpy_d2h", "memcpy_h2d",
+})  # fmt: skip
 _FUNCTIONS = {
     "add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.true_divide,
     "floor_divide": np.floor_divide, "remainder": np.mod, "elementwise_pow": np.power,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import paddle
@@ -23,22 +22,35 @@ _TYPES = {
 
 
 class Label(NamedTuple):
-    """One call of one layer. Paddle gives every call a key of its own."""
+    """One call of one layer. Paddle numbers calls across the process, so `key` is no name."""
 
     key: str
+    stem: str
     type: str
 
 
 Scope = tuple[Label, ...]
 
 
-@dataclass(eq=False)
 class GraphLayer:
     """It passes for the class that has its type's name, so that `rules` and `ignore` find it."""
 
-    type: str
-    original: Any
-    children: dict[str, GraphLayer]
+    def __init__(self, type_name: str, original: type | None) -> None:
+        self.type = type_name
+        self.original = original
+        self.children: dict[str, GraphLayer] = {}
+        self._held: set[GraphLayer] = set()
+        self._stems: Counter[str] = Counter()
+
+    def hold(self, layer: GraphLayer, stem: str) -> None:
+        """List a layer once, as `Linear`, `Linear_1` and so on."""
+        key = stem = stem.replace(".", "_")
+        if layer not in self._held:
+            self._held.add(layer)
+            while key in self.children:
+                self._stems[stem] += 1
+                key = f"{stem}_{self._stems[stem]}"
+            self.children[key] = layer
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -53,7 +65,6 @@ class Layers:
         self._weights = weights
         self._classes = _loaded_classes()
         self._makers = {result.id: op for op in graph.walk() for result in op.results}
-        self._keys: Counter[str] = Counter()
         self.scopes: dict[Op, Scope] = {}
         # The additions that are a contraction's bias, and that contraction.
         self.biases: dict[Op, Op] = {}
@@ -74,7 +85,7 @@ class Layers:
     def _label(self, block: Block, outer: Scope, labelled: bool) -> None:
         for op in block.ops:
             names = filter(None, str(op.attributes.get("struct_name", "")).split("/"))
-            scope = tuple(Label(name.replace(".", "_"), _unnumbered(name)) for name in names)
+            scope = tuple(Label(name, _unnumbered(name), _unnumbered(name)) for name in names)
             name, weights = op.name.rstrip("_"), self._weights.behind(op.operands)
             route = self._route_from_contraction(op) if name == "add" and weights else []
             if route:
@@ -106,7 +117,7 @@ class Layers:
         )
 
     def _made_up(self, operator: str, weights: list[Op]) -> Scope:
-        """A layer for an operator that uses weights or does MACs: `conv2d_0.w_0` is `conv2d_0`'s."""
+        """A layer for an operator with weights or MACs: `conv2d_0.w_0` is `conv2d_0`'s."""
         if weights:
             key = str(weights[0].attributes["name"]).partition(".")[0] or operator
             named = self._classes.get(_unnumbered(key).replace("_", ""))
@@ -115,8 +126,7 @@ class Layers:
             key = kind = operator
         else:
             return ()
-        self._keys[key] += 1
-        return (Label(key if self._keys[key] == 1 else f"{key}_call_{self._keys[key]}", kind),)
+        return (Label(f"#{len(self.scopes)}", key, kind),)
 
     def _tree(self, root_type: str) -> dict[Scope, GraphLayer]:
         """Calls of the same type with the same weights are calls of one layer."""
@@ -124,18 +134,18 @@ class Layers:
         for scope, held in self._held.items():
             for depth in range(1, len(scope) + 1):
                 inside[scope[:depth]].update(held)
-        layers: dict[Scope, GraphLayer] = {(): GraphLayer(root_type, None, {})}
-        known: dict[tuple[str, frozenset[Op]], GraphLayer] = {}
+        layers: dict[Scope, GraphLayer] = {(): GraphLayer(root_type, None)}
+        # A layer is known by its weights, and by its label under a layer that is called again.
+        known: dict[Any, GraphLayer] = {}
         for scope, weights in inside.items():
-            parent, (key, kind) = layers[scope[:-1]], scope[-1]
-            layer = parent.children.get(key) or known.get((kind, frozenset(weights)))
+            parent, label = layers[scope[:-1]], scope[-1]
+            keys = [(parent, label), *[(label.type, frozenset(weights))] * bool(weights)]
+            layer = next((known[key] for key in keys if key in known), None)
             # A wrapper around a layer of its own type has the same weights, but is not that layer.
             if layer is None or any(layer is layers[scope[:n]] for n in range(len(scope))):
-                layer = GraphLayer(kind, self._classes.get(kind), {})
-            if weights:
-                known[kind, frozenset(weights)] = layer
-            if not (weights and any(layer is child for child in parent.children.values())):
-                parent.children[key] = layer
+                layer = GraphLayer(label.type, self._classes.get(label.type))
+            known |= dict.fromkeys(keys, layer)
+            parent.hold(layer, label.stem)
             layers[scope] = layer
         return layers
 

@@ -11,9 +11,10 @@ from flopcore_paddle.operators import FREE, describe, is_known
 from flopcore_paddle.operators.call import Call, Priced
 
 # What a program needs to hold itself together, beyond the free operators of a live model.
-_PLUMBING = frozenset(
-    ["builtin.shadow_output", "builtin.set_parameter", "builtin.constant", "cf.yield", "fetch", "feed", "assert", "shadow_feed", "shadow_feed_tensors", "select_output"]
-)
+_PLUMBING = frozenset({
+    "builtin.shadow_output", "builtin.set_parameter", "builtin.constant", "cf.yield", "fetch",
+    "feed", "assert", "shadow_feed", "shadow_feed_tensors", "select_output",
+})  # fmt: skip
 # Settings that the table takes as numbers, and a program passes as tensors.
 _NUMBERS = {"scale": 1, "dropout": 2}
 

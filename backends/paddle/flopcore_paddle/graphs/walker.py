@@ -29,9 +29,10 @@ from flopcore_paddle.graphs.weights import VIEWS, Weights
 
 # A loop that is still going after this many operators is reported as not resolved.
 _PATIENCE = 500_000
-_NO_GRADIENT = frozenset(
-    ["full_like", "empty_like", "bernoulli", "one_hot", "floor_divide", "share_data", "prior_box", "yolo_box", "matrix_nms", "multiclass_nms3", "generate_proposals"]
-)
+_NO_GRADIENT = frozenset({
+    "full_like", "empty_like", "bernoulli", "one_hot", "floor_divide", "share_data", "prior_box",
+    "yolo_box", "matrix_nms", "multiclass_nms3", "generate_proposals",
+})  # fmt: skip
 
 
 class Walker:
@@ -156,7 +157,7 @@ class Walker:
 
     @contextmanager
     def _trial(self) -> Iterator[None]:
-        """For a block that may or may not run: it is not counted, and what it writes is in doubt."""
+        """For a block that may or may not run: it is not counted, and what it writes is unsure."""
         before = dict(self.values)
         self._recorder.paused += 1
         try:
