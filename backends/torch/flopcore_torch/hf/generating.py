@@ -18,7 +18,7 @@ from flopcore._subject import Settings
 from flopcore_torch import wrappers
 from flopcore_torch.hf import cache, experts, regularity
 from flopcore_torch.hf.inputs import default_shape, main_input, plain_token, suited
-from flopcore_torch.hf.kernels import use_plain_kernels
+from flopcore_torch.hf.overrides import override
 from flopcore_torch.hf.subject import TransformersSubject
 
 
@@ -53,7 +53,7 @@ class TransformersGenerator(TransformersSubject, Generator):
             super().run(self._prompt(), recorder, settings)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
-        use_plain_kernels(self.nodes, self.settings.shapes_only)
+        override(self.nodes, self.settings)
         model, plan = self.inner, self._plan
         config = model.config
         # An encoder-decoder's decoder starts from one token.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import PretrainedConfig
 
 from flopcore._errors import InputError
-from flopcore._inputs import Blank, Inputs
+from flopcore._inputs import Blank, Inputs, dtype_name
 from flopcore._subject import positional_names
 from flopcore.formulas.operation import Shape
 
@@ -82,7 +82,7 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
             if shape:
                 more[name] = Blank((shapes[0][0], *shape[1:]))
     inputs = Inputs(inputs.args, {**inputs.kwargs, **more}).named(parameters)
-    return inputs.changing({key: _filled(it, model.config) for key, it in inputs.blanks().items()})
+    return inputs.changing({key: _filled(it, model) for key, it in inputs.blanks().items()})
 
 
 def main_input(model: Any) -> str:
@@ -120,16 +120,18 @@ def _by_keyword(inputs: Inputs, parameters: Sequence[str], needed: list[str]) ->
     return Inputs((), {**dict(zip(names, args, strict=True)), **inputs.kwargs})
 
 
-def _filled(blank: Blank, config: Any) -> Blank:
-    if blank.name.endswith("attention_mask") and blank.dtype is None:
-        return replace(blank, dtype="int64")
+def _filled(blank: Blank, model: Any) -> Blank:
+    config = model.config
+    # The model's own precision, given for all inputs, is not meant for ids and masks.
+    whole = blank.name.endswith(("_ids", "attention_mask")) and len(blank.shape) < 4
+    if whole and blank.dtype in (None, dtype_name(model.dtype)):
+        blank = replace(blank, dtype="int64")
     if blank.name not in ("input_ids", _DECODER_IDS):
         return blank
     if not blank.discrete:
         raise InputError(
-            f"{blank.name} are integers, so dtype cannot be {blank.dtype}. For a named model in "
-            f'that precision, pass model_options={{"dtype": "{blank.dtype}"}} or '
-            f"--set dtype={blank.dtype}."
+            f"{blank.name} are integers, so dtype cannot be {blank.dtype}. For that precision, "
+            f'convert the model, or name it with model_options={{"dtype": "{blank.dtype}"}}.'
         )
     end = getattr(config, "eos_token_id", None)
     ends = getattr(config, "is_encoder_decoder", False) and blank.name == "input_ids"

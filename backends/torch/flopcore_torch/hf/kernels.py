@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import PretrainedConfig, PreTrainedModel
+from transformers import PreTrainedModel
 
-from flopcore._structure import Node
 from flopcore_torch.operators.table import TABLE
 
 PLAIN_ATTENTION = "eager", "sdpa"
@@ -24,43 +21,16 @@ _GROUPS_FROM_SHAPES = torch.__version__ >= (2, 11)
 TABLE["transformers::grouped_mm_fallback"] = TABLE["_grouped_mm"]
 
 
-def use_plain_kernels(nodes: Sequence[Node], shapes_only: bool) -> None:
-    """Give the layers changed copies of their configs, which other models may share."""
-    holders = [
-        node.layer for node in nodes if isinstance(vars(node.layer).get("config"), PretrainedConfig)
-    ]
-    changes: dict[int, dict[str, Any]] = {}
-    for layer in holders:
-        if change := _attention(layer) | _experts(layer, shapes_only):
-            changes.setdefault(id(layer.config), {}).update(change)
-    if changes:
-        copies: dict[int, Any] = {}
-        for layer in holders:
-            vars(layer)["config"] = _copied(layer.config, changes, copies)
-
-
-def _copied(config: Any, changes: dict[int, dict[str, Any]], copies: dict[int, Any]) -> Any:
-    if id(config) not in copies:
-        twin = copies[id(config)] = copy.copy(config)
-        for name, inner in vars(config).items():
-            if isinstance(inner, PretrainedConfig):
-                vars(twin)[name] = _copied(inner, changes, copies)
-        vars(twin).update(changes.get(id(config), {}))
-    return copies[id(config)]
-
-
-def _attention(layer: Any) -> dict[str, str]:
+def plain_attention(layer: Any) -> dict[str, Any]:
     current = vars(layer.config).get(_ATTENTION) or ""
-    if not any(mark in current for mark in _KERNEL_MARKS):
+    if not (isinstance(layer, PreTrainedModel) and any(mark in current for mark in _KERNEL_MARKS)):
         return {}
-    if isinstance(layer, PreTrainedModel):
-        # Fused attention cannot cap its scores.
-        capped = getattr(layer.config, "attn_logit_softcapping", None)
-        return {_ATTENTION: "sdpa" if layer._supports_sdpa and not capped else "eager"}
-    return {}
+    # PyTorch's fused attention cannot cap its scores.
+    capped = getattr(layer.config, "attn_logit_softcapping", None)
+    return {_ATTENTION: "sdpa" if layer._supports_sdpa and not capped else "eager"}
 
 
-def _experts(layer: Any, shapes_only: bool) -> dict[str, str]:
+def plain_experts(layer: Any, shapes_only: bool) -> dict[str, Any]:
     """Eager experts read the routing, and loop over it. Grouped ones cost the same without."""
     if "has_gate" not in vars(layer) or "is_transposed" not in vars(layer):
         return {}

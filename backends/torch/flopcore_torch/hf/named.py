@@ -50,8 +50,10 @@ def source(name: str, options: Mapping[str, Any] | None) -> Source:
 
 def _config(location: hub.Location, file: Path, content: dict[str, Any], trusted: bool) -> Any:
     if trusted and content.get("auto_map"):
+        # The folder is where the code is looked for, so the file is named apart.
+        named_file = {"_configuration_file": file.name} if location.local else {}
         return transformers.AutoConfig.from_pretrained(
-            location.name, trust_remote_code=True, **location.options
+            location.repository, trust_remote_code=True, **location.options, **named_file
         )
     kind = content.get("model_type")
     if kind is None and "pretrained_cfg" in content:
@@ -111,7 +113,6 @@ def _build(location: hub.Location, config: Any, options: dict[str, Any], trusted
     names = config.architectures or []
     with torch.device("meta"):
         if trusted and (auto_class := _auto_class(own_code, names)):
-            config.name_or_path = location.repository
             code = transformers.dynamic_module_utils.get_class_from_dynamic_module
             model_class = code(own_code[auto_class], location.repository, **location.options)
         else:

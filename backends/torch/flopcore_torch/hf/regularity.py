@@ -19,7 +19,10 @@ _NOT_A_LENGTH = re.compile(
     r"|num_buckets|max_distance|^_|^beta_|factor|softcapping|scalar|multiplier"
 )
 # A limit for learned positions, which fail beyond it, and a threshold only for rescaled ones.
-_POSITIONS = "max_position_embeddings", "n_positions", "n_ctx"
+_POSITIONS = (
+    "max_position_embeddings", "n_positions", "n_ctx", "max_source_positions",
+    "max_target_positions",
+)  # fmt: skip
 
 
 def is_known_code(nodes: Sequence[Node]) -> bool:

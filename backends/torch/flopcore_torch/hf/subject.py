@@ -13,7 +13,7 @@ from flopcore._subject import Settings, positional_names
 from flopcore_torch import wrappers
 from flopcore_torch.hf.buffers import real_buffers
 from flopcore_torch.hf.inputs import main_input, suited
-from flopcore_torch.hf.kernels import use_plain_kernels
+from flopcore_torch.hf.overrides import override
 from flopcore_torch.hf.quiet import quiet
 from flopcore_torch.subject import ModuleSubject
 
@@ -41,7 +41,7 @@ class TransformersSubject(ModuleSubject, LanguageModel):
             super().run(inputs, recorder, settings)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
-        use_plain_kernels(self.nodes, self.settings.shapes_only)
+        override(self.nodes, self.settings)
         return self.model(*args, **kwargs)
 
     def generator(self, plan: Plan, dtype: str | None) -> Generator:

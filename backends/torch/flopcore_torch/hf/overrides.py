@@ -1,0 +1,50 @@
+"""Settings that differ for the length of a count. The layers' attributes are restored after it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from transformers import PretrainedConfig
+
+from flopcore._structure import Node
+from flopcore._subject import Settings
+from flopcore_torch.hf.kernels import plain_attention, plain_experts
+
+Changes = dict[int, dict[str, Any]]
+
+
+def override(nodes: Sequence[Node], settings: Settings) -> None:
+    """Layers get changed copies of their configs, which other models may share."""
+    layers = [node.layer for node in nodes]
+    holders = [one for one in layers if isinstance(vars(one).get("config"), PretrainedConfig)]
+    changes: Changes = {}
+    for layer in holders:
+        change = plain_attention(layer) | plain_experts(layer, settings.shapes_only)
+        if settings.training:
+            change |= _without_layer_drop(layer.config)
+        if change:
+            changes.setdefault(id(layer.config), {}).update(change)
+    copies: dict[int, Any] = {}
+    for layer in holders if changes else ():
+        vars(layer)["config"] = _copied(layer.config, changes, copies)
+    for layer in layers if settings.training else ():
+        vars(layer).update(_without_layer_drop(layer))
+
+
+def _without_layer_drop(owner: Any) -> dict[str, Any]:
+    """Training may skip layers at random. The count is of a step that runs them all."""
+    return {
+        name: 0.0 for name in ("layerdrop", "layer_drop") if type(vars(owner).get(name)) is float
+    }
+
+
+def _copied(config: Any, changes: Changes, copies: dict[int, Any]) -> Any:
+    if id(config) not in copies:
+        twin = copies[id(config)] = copy.copy(config)
+        for name, inner in vars(config).items():
+            if isinstance(inner, PretrainedConfig):
+                vars(twin)[name] = _copied(inner, changes, copies)
+        vars(twin).update(changes.get(id(config), {}))
+    return copies[id(config)]
