@@ -194,6 +194,17 @@ def test_a_static_program_and_the_process_are_left_as_they_were(new_program):
     assert paddle.in_dynamic_mode()
 
 
+def test_unlabelled_operators_become_layers_by_their_weights(new_program):
+    with new_program() as program:
+        x = paddle.static.data("x", [3, 4])
+        paddle.static.nn.fc(nn.GRUCell(4, 5).forward(x)[0], 2)
+    layers = flopcore.count(program).layers[1:]
+    assert [(one.type, one.calls, one.macs, one.params) for one in layers] == [
+        ("GRUCell", 1, 3 * 15 * 9, 15 * 11),
+        ("Linear", 1, 3 * 10, 12),
+    ]
+
+
 def legacy_model():
     """A convolution and a product, as Paddle 2 saved them."""
     program = framework_pb2.ProgramDesc()

@@ -13,7 +13,7 @@ from torch.export import Dim, export
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import flopcore
-from flopcore_torch.graphs import files
+from flopcore_torch.graphs import archive, files
 
 SHAPE = 2, 3, 8, 8
 # The stem, the block's convolution four times, and two heads, for each of two images.
@@ -262,12 +262,35 @@ def test_counting_watches_a_graph_module(forms):
         flopcore.counting(forms("exported")).__enter__()
 
 
+@pytest.mark.parametrize("device", [b'"cpu", "index": null', b'"xpu", "index": 0'])
+def test_a_large_file_is_counted_without_its_weights_or_its_device(
+    forms, device, tmp_path, monkeypatch
+):
+    torch.export.save(forms("exported"), tmp_path / "here.pt2")
+    path = tmp_path / "net.pt2"
+    with zipfile.ZipFile(tmp_path / "here.pt2") as here, zipfile.ZipFile(path, "w") as there:
+        for name in here.namelist():
+            there.writestr(name, here.read(name).replace(b'"cpu", "index": null', device))
+    monkeypatch.setattr(archive, "_HEAVY_BYTES", 0)
+    assert files.source(path).model.state_dict["head.weight"].is_meta
+    for mode in "shapes", "real":
+        report = flopcore.count(path, mode=mode)
+        assert (report.mode, report.macs, report.params) == (mode, MACS, PARAMS)
+        assert flopcore.compare(forms("live"), report).equal
+
+
+def test_a_hook_on_the_graph_itself_is_counted():
+    graph = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(4, 5)))
+    graph.register_forward_pre_hook(lambda _, args: (args[0] @ torch.ones(4, 4),))
+    assert flopcore.count(graph, (3, 4)).macs == 3 * (16 + 20)
+
+
 def test_a_damaged_file_is_an_input_error(forms, tmp_path, capfd):
     path = tmp_path / "net.pt2"
     torch.export.save(forms("exported"), path)
     whole = path.read_bytes()
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path) as saved:
+        members = {name: saved.read(name) for name in saved.namelist()}
 
     def refused(message):
         with pytest.raises(flopcore.InputError, match=message):
@@ -279,9 +302,9 @@ def test_a_damaged_file_is_an_input_error(forms, tmp_path, capfd):
     path.write_bytes(whole.replace(b"aten.relu.", b"aten.tanh."))
     refused("is damaged")
     for suffix, content in ("models/model.json", b"{}"), ("weight_0", b"1234"):
-        with zipfile.ZipFile(path, "w") as archive:
+        with zipfile.ZipFile(path, "w") as saved:
             for name, original in members.items():
-                archive.writestr(name, content if name.endswith(suffix) else original)
+                saved.writestr(name, content if name.endswith(suffix) else original)
         refused("cannot load")
     torch.save(forms("live").state_dict(), path)
     refused("no exported program")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from flopcore._shapes import concatenation
 from flopcore_paddle.gradients import Step
-from flopcore_paddle.graphs.values import Use, Value
+from flopcore_paddle.graphs.values import Use, Value, either
 
 
 def _written(use: Use) -> list[Any]:
@@ -36,6 +37,11 @@ def _joined(use: Use) -> list[Any]:
     return [joined, Value((len(items),), "int32")]
 
 
+def _selected(use: Use) -> list[Any]:
+    choice, *options = use.operands
+    return [reduce(either, options) if choice.data is None else options[use.integer(0)]]
+
+
 # Each gives all of the operator's results.
 LISTS: dict[str, Callable[[Use], list[Any]]] = {
     "builtin.combine": lambda use: [list(use.operands)],
@@ -50,5 +56,5 @@ LISTS: dict[str, Callable[[Use], list[Any]]] = {
     "array_length": lambda use: [Value((1,), "int64", np.array([len(use.operands[0])]))],
     "array_pop": _popped,
     "array_to_tensor": _joined,
-    "select_input": lambda use: [use.operands[1 + use.integer(0)]],
+    "select_input": _selected,
 }

@@ -91,7 +91,9 @@ FOLDS: dict[str, Fold] = {
     "scale": _scale,
     "increment": lambda use, _: use.data() + use["value"],
     "pow": lambda use, _: use.data() ** use["y"],
-    "concat": lambda use, _: np.concatenate(_parts(use), use.integer(1, "axis")),
+    "concat": lambda use, _: np.concatenate(
+        [np.atleast_1d(part) for part in _parts(use)], use.integer(1, "axis")
+    ),
     "stack": lambda use, _: np.stack(_parts(use), use["axis"]),
     "transpose": lambda use, _: use.data().transpose(use["perm"]),
     "flip": lambda use, _: np.flip(use.data(), use["axis"]),

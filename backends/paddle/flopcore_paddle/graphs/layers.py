@@ -65,6 +65,7 @@ class Layers:
         self._weights = weights
         self._classes = _loaded_classes()
         self._makers = {result.id: op for op in graph.walk() for result in op.results}
+        self._first_uses: dict[str, str] = {}
         self.scopes: dict[Op, Scope] = {}
         # The additions that are a contraction's bias, and that contraction.
         self.biases: dict[Op, Op] = {}
@@ -83,30 +84,42 @@ class Layers:
             node.attention = node.type == "MultiHeadAttention"
 
     def _label(self, block: Block, outer: Scope, labelled: bool) -> None:
+        # The made-up layer that the next operator may carry on, and those since its last one.
+        current: Scope = ()
+        since: list[Op] = []
         for op in block.ops:
-            names = filter(None, str(op.attributes.get("struct_name", "")).split("/"))
-            scope = tuple(Label(name, _unnumbered(name), _unnumbered(name)) for name in names)
-            name, weights = op.name.rstrip("_"), self._weights.behind(op.operands)
-            route = self._route_from_contraction(op) if name == "add" and weights else []
-            if route:
+            scope, weights = _scope_of(op, outer), self._used_by(op)
+            if route := self._route_from_contraction(op):
                 self.biases[op] = route[-1]
-            if scope[: len(outer)] != outer:
-                scope = outer + scope
-            if op.results and self._weights.behind([op.results[0].id]):
-                weights = []
-            elif not labelled and scope == outer and route and route[-1] in block.ops:
-                scope = self.scopes[route[-1]]
-                self.scopes |= dict.fromkeys(route, scope)
-            elif not labelled and scope == outer and not op.blocks:
-                scope += self._made_up(name, weights)
+            # `paddle.static.nn.fc` is a layer that labels nothing.
+            unlabelled = not labelled or (weights and _owner(weights[0]).startswith("fc_"))
+            if scope == outer and unlabelled:
+                if (route and route[-1] in since[:1]) or self._carries_on(current, weights):
+                    scope = current
+                else:
+                    scope += self._made_up(op.name.rstrip("_"), weights)
+            if scope != outer or op.blocks:
+                self.scopes |= dict.fromkeys(since if scope == current else (), scope)
+                current, since = scope, []
+            since.append(op)
             self.scopes[op] = scope
-            self._held[scope] |= dict.fromkeys(() if op.blocks else weights)
+            self._held[scope] |= dict.fromkeys(weights)
             for inner in op.blocks:
                 self._label(inner, scope, False)
 
+    def _used_by(self, op: Op) -> list[Op]:
+        """The weights that it works with, and does not merely reshape or hand to a block."""
+        passed_on = op.blocks or self._weights.behind([result.id for result in op.results])
+        return [] if passed_on else self._weights.behind(op.operands)
+
+    def _carries_on(self, scope: Scope, weights: list[Op]) -> bool:
+        """Whether these are further weights of the same layer, as a cell's second matrix is."""
+        same = bool(scope and weights) and scope[-1].stem == _owner(weights[0])
+        return same and self._held[scope].keys().isdisjoint(weights)
+
     def _route_from_contraction(self, add: Op) -> list[Op]:
         """The operators from a contraction to this addition, last first, if it adds a bias."""
-        if len(add.operands) != 2 or not (bias := self._weights.behind(add.operands[1:])):
+        if add.name.rstrip("_") != "add" or not (bias := self._weights.behind(add.operands[1:])):
             return []
         route = [self._makers.get(add.operands[0])]
         while route[-1] and route[-1].name in VIEWS and route[-1].operands:
@@ -119,9 +132,12 @@ class Layers:
     def _made_up(self, operator: str, weights: list[Op]) -> Scope:
         """A layer for an operator with weights or MACs: `conv2d_0.w_0` is `conv2d_0`'s."""
         if weights:
-            key = str(weights[0].attributes["name"]).partition(".")[0] or operator
+            key = _owner(weights[0]) or operator
             named = self._classes.get(_unnumbered(key).replace("_", ""))
-            kind = named.__name__ if named and operator != "rnn" else _TYPES.get(operator, operator)
+            # A cell's weights are its layer's, and an embedding's may serve an output layer too.
+            first_use = self._first_uses.setdefault(key, operator)
+            trusted = named and operator == first_use != "rnn"
+            kind = named.__name__ if named and trusted else _TYPES.get(operator, operator)
         elif operator in CONTRACTIONS:
             key = kind = operator
         else:
@@ -148,6 +164,16 @@ class Layers:
             parent.hold(layer, label.stem)
             layers[scope] = layer
         return layers
+
+
+def _scope_of(op: Op, outer: Scope) -> Scope:
+    names = filter(None, str(op.attributes.get("struct_name", "")).split("/"))
+    scope = tuple(Label(name, _unnumbered(name), _unnumbered(name)) for name in names)
+    return scope if scope[: len(outer)] == outer else outer + scope
+
+
+def _owner(weight: Op) -> str:
+    return str(weight.attributes["name"]).partition(".")[0]
 
 
 def _unnumbered(name: str) -> str:

@@ -22,6 +22,8 @@ _NUMBERS = {"scale": 1, "dropout": 2}
 class Prices:
     def __init__(self, graph: Graph, biases: dict[Op, Op], training: bool) -> None:
         self._biases = biases
+        fetched = {number for op in graph.ops if op.name == "fetch" for number in op.operands}
+        self._last = {op for op in graph.ops if any(one.id in fetched for one in op.results)}
         # What `train()` or `eval()` would have changed before the program was made.
         self._mode: dict[str, Any] = {"is_test": not training}
         norms = [op.attributes for op in graph.walk() if "use_global_stats" in op.attributes]
@@ -31,7 +33,7 @@ class Prices:
     def of(self, op: Op, operands: list[Any], results: list[Any]) -> tuple[str, Priced]:
         """The name under which it is reported or ruled, and its operations."""
         name = op.name.rstrip("_")
-        if name in FREE or name in _PLUMBING:
+        if name in FREE or name in _PLUMBING or (op in self._last and _is_copy(op, operands)):
             return name, ()
         if not is_known(name):
             return name, None
@@ -57,6 +59,12 @@ class Prices:
         if at < len(args) and operands[at].data is not None:
             args[at] = operands[at].data.item()
         return describe(Call(name, tuple(args), op.attributes | self._mode, outputs))
+
+
+def _is_copy(op: Op, operands: list[Any]) -> bool:
+    """Saving a model can put a scaling by 1 before each output."""
+    factor = getattr(operands[-1], "data", None) if op.name == "scale" and operands else None
+    return factor is not None and bool((factor == 1).all()) and op.attributes.get("bias") == 0
 
 
 def _spec(operand: Any) -> Any:

@@ -42,10 +42,10 @@ def results_of(op: Op, operands: list[Any]) -> list[Any]:
 def _shapes(use: Use) -> dict[int, Any]:
     try:
         shapes = RULES[use.name](use)
-    except ShapeError:
+    except ShapeError as error:
         # A size that is not known fits anything.
         if all(tensor.sized for tensor in tensors_in(use.operands)):
-            raise
+            raise ShapeError(f"in {use.name}, {error}") from None
         return {}
     except NO_ANSWER:
         return {}
@@ -57,6 +57,9 @@ def _filled(result: Result, shape: Any) -> Any:
         items = result.items or ()
         return [*map(_filled, items, shape)] if len(items) == len(shape) else declared(result)
     if not all(size is None or (type(size) is int and size >= 0) for size in shape):
+        return declared(result)
+    if (shape, result.shape) == ((), (1,)):
+        # Paddle had no scalars before 2.5.
         return declared(result)
     if result.shape is not None and len(result.shape) == len(shape):
         pairs = zip(shape, result.shape, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from flopcore._errors import InputError
@@ -64,7 +65,7 @@ def complete(declared: list[Declared], inputs: Inputs) -> Inputs:
 
 
 def _batch(declared: list[Declared], given: dict[str, Any]) -> int | None:
-    shapes = (getattr(given.get(one.name), "shape", ()) for one in declared)
+    shapes: Iterable[Any] = (getattr(given.get(one.name), "shape", ()) for one in declared)
     return next((int(shape[0]) for shape in shapes if len(shape)), None)
 
 

@@ -217,7 +217,9 @@ RULES: dict[str, Rule] = {
     "unsqueeze": _unsqueeze,
     "flatten": _flatten,
     "transpose": lambda use: tuple(use.shape()[axis] for axis in use["perm"]),
-    "concat": lambda use: concatenation(use.shapes(), use.integer(1, "axis")),
+    "concat": lambda use: concatenation(
+        [shape or (1,) for shape in use.shapes()], use.integer(1, "axis")
+    ),
     "stack": _stack,
     "tile": _tile,
     "gather_nd": lambda use: (*use.shape(1)[:-1], *use.shape()[use.shape(1)[-1] :]),

@@ -45,6 +45,7 @@ class Walker:
         self.values = values
         self._given = frozenset(values)
         self._constants = constants_of(graph)
+        self._legacy = any(op.name == "feed" for op in graph.ops)
         self._layers = layers
         self._weights = weights
         self._prices = prices
@@ -131,7 +132,8 @@ class Walker:
         if (holds := _truth(condition)) is not None:
             return self.block(op.blocks[0 if holds else 1], scope, [])
         outcomes = []
-        for block in op.blocks:
+        # A legacy condition becomes an `if` for each branch, whose `else` only makes dummies.
+        for block in op.blocks[: 1 if self._legacy else 2]:
             with self._trial():
                 outcomes.append(self.block(block, scope, []))
         self._unresolved(op, [condition], outcomes[0] if outcomes else [])

@@ -6,7 +6,18 @@ from typing import Any
 
 from flopcore._subject import Subject
 from flopcore_torch.graphs.subject import GraphSubject
+from flopcore_torch.subject import ModuleSubject
 
 
 def open_model(model: Any) -> Subject:
-    return GraphSubject(model)
+    # Hooks on the graph itself are work that only calling it can show.
+    return ModuleSubject(model) if _has_own_hooks(model) else GraphSubject(model)
+
+
+def _has_own_hooks(model: Any) -> bool:
+    stores = (getattr(model, name, {}) for name in ("_forward_pre_hooks", "_forward_hooks"))
+    return any(
+        not str(getattr(hook, "__module__", "")).startswith(("torch.export", "flopcore_torch"))
+        for store in stores
+        for hook in list(store.values())
+    )

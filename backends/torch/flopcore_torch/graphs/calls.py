@@ -28,16 +28,25 @@ class LayerCall:
     nodes: dict[Any, None] = field(default_factory=dict)
 
 
-def group(graph: Any, program: Program, layers: Layers, running: list[Any]) -> LayerCall:
-    """The graph as one call, within the layers that are already `running`."""
+def group(
+    graph: Any, program: Program, layers: Layers, running: list[Any], owners: dict[Any, str]
+) -> LayerCall:
+    """The graph as one call, within the layers that are already `running`.
+
+    `owners` has the layers of the weights that are passed to it.
+    """
     stack = [LayerCall(None)]
     for node in graph.nodes:
         if node.op in ("placeholder", "get_attr", "output") or is_skipped(node):
             continue
         if not _is_bookkeeping(node):
-            _move_to(stack, _layers_of(_frames(node, program), layers, running))
+            _move_to(stack, _layers_of(_frames(node, owners), layers, running))
             for source in node.all_input_nodes:
-                if source.op != "get_attr" and source not in program.lifted:
+                if (
+                    source.op != "get_attr"
+                    and source not in program.lifted
+                    and source not in owners
+                ):
                     for call in stack:
                         if source not in call.nodes:
                             call.inputs[source] = None
@@ -58,17 +67,14 @@ def _is_bookkeeping(node: Any) -> bool:
     )
 
 
-def _frames(node: Any, program: Program) -> list[Frame]:
+def _frames(node: Any, owners: dict[Any, str]) -> list[Frame]:
     source = node.args[0] if node.target is operator.getitem else None
     if isinstance(getattr(source, "target", None), torch._ops.HigherOrderOperator):
         # Unpacking a block's results is labelled as the last layer inside it.
         return frames(source)
-    if node.graph is program.graph or frames(node):
-        return frames(node)
-    # A branch of `torch.cond` may have no labels, but its weights keep their names.
-    names = {one.name for one in node.all_input_nodes if one.op == "placeholder"}
-    owners = {path.rpartition(".")[0] for one, path in program.lifted.items() if one.name in names}
-    return [Frame(node.name, owners.pop(), None)] if len(owners) == 1 else []
+    # The body of a branch or a loop may have no labels, but its weights tell whose work it is.
+    layers = {owners[one] for one in node.all_input_nodes if one in owners}
+    return frames(node) or [Frame(node.name, path, None) for path in layers if len(layers) == 1]
 
 
 def _layers_of(stack: list[Frame], layers: Layers, running: list[Any]) -> list[tuple[Frame, Any]]:

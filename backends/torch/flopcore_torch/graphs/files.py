@@ -8,29 +8,55 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import torch
 
 from flopcore._errors import InputError
 from flopcore._source import Source
+from flopcore_torch.graphs.archive import Archive
 
 _GRAPHS = "models/model.json", "serialized_exported_program.json"
 
 
 def source(path: str | os.PathLike[str]) -> Source:
+    """A large model comes without its weights, which are read only if the count needs them."""
     name = os.fspath(path)
+    with _opened(name) as (file, archive):
+        if not archive.needless_weights:
+            return Source(_whole(name, file, archive), name)
+        program = _loaded(name, archive.copy(weights=False))
+        weights = program.state_dict
+        weights.update({one: weights[first] for one, first in archive.ties().items()})
+
+    def with_weights() -> Any:
+        with _opened(name) as (file, archive):
+            return _whole(name, file, archive)
+
+    return Source(program, name, with_weights=with_weights)
+
+
+def _whole(name: str, file: BinaryIO, archive: Archive) -> Any:
+    return _loaded(name, archive.copy(weights=True) if archive.misplaced else file)
+
+
+def _loaded(name: str, file: BinaryIO) -> Any:
+    file.seek(0)
+    with _held_back_log() as records:
+        try:
+            return torch.export.load(file)
+        except Exception as error:
+            # PyTorch logs the cause, and raises an error that refers to the log.
+            causes = [record.exc_info[1] for record in records if record.exc_info]
+            raise _unreadable(name, next(filter(None, causes), error)) from error
+
+
+@contextmanager
+def _opened(name: str) -> Iterator[tuple[BinaryIO, Archive]]:
     try:
-        with open(name, "rb") as file:
-            with zipfile.ZipFile(file) as archive:
-                _check(name, archive)
-            file.seek(0)
-            with _held_back_log() as records:
-                try:
-                    return Source(torch.export.load(file), name)
-                except Exception as error:
-                    # PyTorch logs the cause, and raises an error that refers to the log.
-                    causes = [record.exc_info[1] for record in records if record.exc_info]
-                    raise _unreadable(name, (causes and causes[0]) or error) from error
+        with open(name, "rb") as file, zipfile.ZipFile(file) as archive:
+            _check(name, archive)
+            yield file, Archive(archive)
     except InputError:
         raise
     except OSError as error:
@@ -49,8 +75,7 @@ def _check(name: str, archive: zipfile.ZipFile) -> None:
         kind = "only compiled code" if compiled else "no exported program"
         raise InputError(f"{name} holds {kind}; expected a file that torch.export.save wrote.")
     for member in archive.infolist():
-        # A saved archive may leave its checksums out.
-        if member.CRC and member.filename.endswith((".json", ".pt")):
+        if member.filename.endswith((".json", ".pt")):
             try:
                 archive.read(member)
             except zipfile.BadZipFile as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from flopcore_torch.control_flow import PLAIN_FORMS
 from flopcore_torch.graphs import modes
 from flopcore_torch.graphs.calls import LayerCall, group, is_skipped
 from flopcore_torch.graphs.layers import Layers
-from flopcore_torch.graphs.program import Program, placeholders
+from flopcore_torch.graphs.program import Program, is_absent, placeholders
 from flopcore_torch.hooks import shapes_in
 from flopcore_torch.stand_in import CPU, StandIn, spec_of, stand_in
 
@@ -35,6 +35,12 @@ class Interpreter:
 
     def run(self, graph: Any, prefix: str, *inputs: Any) -> Any:
         return _GraphRun(self, graph, prefix).run(inputs)
+
+    @cached_property
+    def owners(self) -> dict[int, str]:
+        """The path of the first layer that holds each of the model's tensors, by its id."""
+        paths = reversed(self.program.tensors)
+        return {id(self.fetch(path)): path.rpartition(".")[0] for path in paths}
 
     def fetch(self, path: str) -> Any:
         if path in self.program.tensors:
@@ -90,7 +96,9 @@ class _GraphRun:
         shared = self._interpreter
         own = [node for node in placeholders(self._graph) if node not in shared.program.lifted]
         self._values.update(zip(own, inputs, strict=True))
-        self._steps(group(self._graph, shared.program, shared.layers, shared.running))
+        known = shared.owners if self._prefix else {}
+        owners = {node: known[id(it)] for node, it in self._values.items() if id(it) in known}
+        self._steps(group(self._graph, shared.program, shared.layers, shared.running, owners))
         output = next(node for node in reversed(self._graph.nodes) if node.op == "output")
         return self._resolved(output.args[0])
 
@@ -141,4 +149,4 @@ class _GraphRun:
             return {key: self._resolved(item) for key, item in value.items()}
         if isinstance(value, slice):
             return slice(*map(self._resolved, (value.start, value.stop, value.step)))
-        return CPU if isinstance(value, torch.device) and value.type == "meta" else value
+        return CPU if isinstance(value, torch.device) and is_absent(value.type) else value

@@ -11,10 +11,10 @@ import torch
 from torch.nn import Module, Parameter
 
 from flopcore_torch.graphs.program import Program
-from flopcore_torch.state import storage_key
+from flopcore_torch.kept_tensors import storage_key
 
 # How tracers spell the root, a slice of a container, and a layer's second call.
-_NOT_PATH = re.compile(r"^L\['self'\]|^_export_root|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
+_NOT_PATH = re.compile(r"^L\['\w+'\]|^_export_root|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
 
 
 class Frame(NamedTuple):
@@ -55,7 +55,7 @@ class Traced(Module):  # type: ignore[misc]
 
     def run(self, body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Do `body` as this layer's forward pass, so that its hooks fire."""
-        vars(self)["forward"] = body
+        object.__setattr__(self, "forward", body)
         return self(*args, **kwargs)
 
 

@@ -45,6 +45,12 @@ def placeholders(graph: Any) -> list[Any]:
     return [node for node in graph.nodes if node.op == "placeholder"]
 
 
+def is_absent(device_type: str) -> bool:
+    """Whether a graph that was traced on this kind of device has to be counted on the CPU."""
+    backend: Any = getattr(torch, device_type, None)
+    return not (hasattr(backend, "is_available") and backend.is_available())
+
+
 def read(model: Any) -> Program:
     if isinstance(model, torch.export.ExportedProgram):
         program = _from_export(model)
@@ -60,7 +66,7 @@ def read(model: Any) -> Program:
         _collect(program, model, program.graph, "")
     program.ranges = getattr(model, "range_constraints", {})
     if calls := getattr(model, "module_call_graph", None):
-        program.paths = [entry.fqn for entry in calls]
+        program.paths = [entry.fqn for entry in calls if entry.fqn != GUARDS]
         program.nesting = calls[0].signature.in_spec
         program.argument_names = calls[0].signature.forward_arg_names or []
     return program
@@ -76,7 +82,7 @@ def _from_export(exported: Any) -> Program:
             continue
         # The token that orders side effects has no value.
         path = program.lifted[node] = spec.target or node.name
-        value = stored.get(path)
+        value: Any = stored.get(path)
         if spec.kind.name == "PARAMETER" and not isinstance(value, torch.nn.Parameter):
             value = torch.nn.Parameter(value, requires_grad=value.requires_grad)
         (program.tensors if isinstance(value, torch.Tensor) else program.others)[path] = value
@@ -128,7 +134,7 @@ def _inline(
     for position, node in enumerate(module.graph.nodes):
         if node.op == "output":
             return fx.map_arg(node.args[0], copies.__getitem__)
-        callee = attrgetter(node.target)(module) if node.op == "call_module" else None
+        callee: Any = attrgetter(node.target)(module) if node.op == "call_module" else None
         if node.op == "placeholder" and arguments is not None:
             copies[node] = arguments[position if position in arguments else node.target]
         elif _is_unflattened(callee) and hasattr(callee, "graph"):

@@ -33,13 +33,9 @@ class Signature:
             if len(argument.positions) == 1:
                 self._names[argument.positions[0]] = argument.name
         # Symbolic tracing keeps the model's code, which takes any size. Other tracers keep sizes.
-        self.specialised = (
-            (program.nesting is not None
-            and bool(program.paths))
-            or any(
-                isinstance(node.target, torch._ops.OpOverload) or "example_value" in node.meta
-                for node in program.graph.nodes
-            )
+        self.specialised = (program.nesting is not None and bool(program.paths)) or any(
+            isinstance(node.target, torch._ops.OpOverload) or "example_value" in node.meta
+            for node in program.graph.nodes
         )
 
     def complete(self, inputs: Inputs) -> Inputs:

@@ -36,6 +36,16 @@ class GraphSubject(ModuleSubject):
     def complete_inputs(self, inputs: Inputs) -> Inputs:
         return self._signature.complete(inputs)
 
+    def lookup_tables(self) -> list[tuple[int, int | None]]:
+        # A layer that was traced through has its weight, but not its settings.
+        kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
+        tables = [node.layer for node in self.nodes if isinstance(node.layer, kinds)]
+        return [
+            (len(table.weight), getattr(table, "padding_idx", None))
+            for table in tables
+            if hasattr(table, "weight")
+        ]
+
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         self._signature.check(inputs)
         self._weightless = not self.has_values()
@@ -52,7 +62,7 @@ class GraphSubject(ModuleSubject):
         return root.run(forward, *args, *kwargs.values())
 
     @contextmanager
-    def watch(self, recorder: Recorder) -> Iterator[None]:
+    def watch(self, recorder: Recorder, skip_zeros: bool = False) -> Iterator[None]:
         if not isinstance(self._graph_model, torch.nn.Module):
             raise InputError(
                 "counting() needs a model that can be called; got an ExportedProgram. Use count()."
@@ -65,7 +75,7 @@ class GraphSubject(ModuleSubject):
                 )
         self.nodes[0].layer = self._graph_model
         try:
-            with super().watch(recorder):
+            with super().watch(recorder, skip_zeros):
                 yield
         finally:
             self.nodes[0].layer = self._layers.root
