@@ -167,7 +167,7 @@ def _in_line(first: Recorder, second: Recorder, far: Recorder, distance: int) ->
     if not outlines[0] == outlines[1] == outlines[2]:
         return False
     return all(
-        a == b == c or _extends(*map(_sizes, (a, b, c)), distance=distance)
+        a == b == c or _extends(_sizes(a), _sizes(b), _sizes(c), distance)
         for sites in zip(first.sites, second.sites, far.sites, strict=True)
         for a, b, c in zip(*(site.operations for site in sites), strict=True)
     )

@@ -22,7 +22,7 @@ _COUNTS = _table(
         "num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers "
         "num_decoder_layers num_encoder_layers depth num_blocks": LAYERS,
         "vocab_size vocab_size_per_layer_input encoder_hash_byte_group_vocab "
-        "ngram_vocab_size_base": VOCABULARY,
+        "ngram_vocab_size_base unpadded_vocab_size": VOCABULARY,
         "num_experts num_local_experts n_routed_experts moe_num_experts": 8,
         "num_experts_per_tok moe_topk moe_top_k moe_k top_k_experts n_group "
         "num_kv_shared_layers": 2,

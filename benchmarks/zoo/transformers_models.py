@@ -167,11 +167,13 @@ def _generation_case(name: str) -> Case:
 
         def differences(_: flopcore.Report) -> str:
             ours = flopcore.count_generation(model, prompt=_PROMPT, new_tokens=_NEW_TOKENS)
-            for layer in reversed(expected.layers):
+            # Where the model reads its routing, which expert runs depends on the prompt.
+            layers = expected.layers if ours.decode.mode == "shapes" else expected.layers[:1]
+            for layer in reversed(layers):
                 first, rest = ours.prefill[layer.name], ours.decode[layer.name]
-                figures = first.own_macs + rest.own_macs, first.own_flops + rest.own_flops
-                if figures != (layer.own_macs, layer.own_flops):
-                    return f"{layer.name!r}: {figures}, not {layer.own_macs, layer.own_flops}"
+                figures = first.macs + rest.macs, first.flops + rest.flops
+                if figures != (layer.macs, layer.flops):
+                    return f"{layer.name!r}: {figures}, not {layer.macs, layer.flops}"
             return "" if ours.complete else "incomplete"
 
         return Case(model, {"shape": (1, _PROMPT)}, differences)

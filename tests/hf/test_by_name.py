@@ -187,6 +187,8 @@ def test_the_config_chooses_the_class_and_the_precision(tmp_path):
     assert report["score"].params == 7 * 32
     assert "model.layers.1" not in report
     assert report.param_bytes == 2 * report.params
+    options = {"architectures": "LlamaModel"}
+    assert flopcore.count(name, model_options=options)[""].type == "LlamaModel"
     assert flopcore.count(saved(tmp_path, architectures=None))[""].type == "LlamaForCausalLM"
 
 

@@ -150,6 +150,18 @@ def test_a_model_inside_a_users_module():
     assert without_angles(report) == decoder_macs(model.config, 6) + 6 * 100 * 3
 
 
+def test_a_users_own_pretrained_model_takes_what_it_asks_for():
+    class Stem(transformers.PreTrainedModel):
+        def __init__(self):
+            super().__init__(transformers.PretrainedConfig())
+            self.conv = torch.nn.Conv2d(3, 2, 1)
+
+        def forward(self, image, input_ids=None):
+            return self.conv(image)
+
+    assert flopcore.count(Stem(), (1, 3, 4, 4)).macs == 16 * 3 * 2
+
+
 def test_token_ids_stay_integers():
     model = tiny(LLAMA).bfloat16()
     assert flopcore.count(model, (1, 4), dtype="bfloat16") == flopcore.count(model, (1, 4))

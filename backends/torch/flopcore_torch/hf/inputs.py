@@ -22,14 +22,15 @@ _IMAGE_SIZE = 224
 _SAMPLES_A_SECOND = 16_000
 _FRAMES_A_SECOND = 100
 _DECODER_IDS = "decoder_input_ids"
+# What can be given in place of each side's usual input.
+_ENCODER_INPUTS = {"inputs_embeds", "encoder_outputs"}
 _DECODER_INPUTS = {_DECODER_IDS, "decoder_inputs_embeds", "labels"}
 
 
 @dataclass(frozen=True)
 class Tokens(Blank):
-    """Text without padding or placeholders, which models treat differently."""
+    """Text of one plain token: models treat padding and placeholders differently."""
 
-    token: int = 0
     # Some classifiers read the position of the end-of-text token.
     last: int | None = None
 
@@ -75,7 +76,7 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
     shapes = [given[name].shape for name in (*needed, "inputs_embeds") if _shaped(given.get(name))]
     more = {}
     for name in needed if shapes else ():
-        supplied = _DECODER_INPUTS if name == _DECODER_IDS else {name, "inputs_embeds"}
+        supplied = _DECODER_INPUTS if name == _DECODER_IDS else {name, *_ENCODER_INPUTS}
         if all(given.get(key) is None for key in supplied):
             like_source = name == _DECODER_IDS and main == "input_ids"
             shape = shapes[0][:2] if like_source else default_shape(model, name)
@@ -115,7 +116,9 @@ def _by_keyword(inputs: Inputs, parameters: Sequence[str], needed: list[str]) ->
     names = [name for name in needed if name not in inputs.kwargs][: len(args)]
     if "pixel_values" in needed[1:] and args and len(args[0].shape) > 3:
         names = needed[::-1][: len(args)]
-    if len(names) < len(args) or names == list(parameters[: len(args)]):
+    # A model of the user's own may leave `main_input_name` at its default, whatever it takes.
+    unlikely = names[:1] == ["input_ids"] and len(args[0].shape) > 3
+    if len(names) < len(args) or unlikely or list(parameters[: len(args)]) in ([], names):
         return inputs
     return Inputs((), {**dict(zip(names, args, strict=True)), **inputs.kwargs})
 

@@ -14,6 +14,8 @@ _ATTENTION = "_attn_implementation_internal"
 _EXPERTS = "_experts_implementation_internal"
 _KERNEL_MARKS = "flash", "flex_attention", "paged|", "/"
 _EXPERT_KERNELS = "deepgemm", "sonicmoe"
+# The attributes that transformers gives to experts whose implementation can be chosen.
+_MARKS_OF_EXPERTS = {"has_bias", "is_transposed"}
 # Up to PyTorch 2.10, transformers looks at a tensor's address before a grouped product.
 _GROUPS_FROM_SHAPES = torch.__version__ >= (2, 11)
 
@@ -32,7 +34,7 @@ def plain_attention(layer: Any) -> dict[str, Any]:
 
 def plain_experts(layer: Any, shapes_only: bool) -> dict[str, Any]:
     """Eager experts read the routing, and loop over it. Grouped ones cost the same without."""
-    if "has_gate" not in vars(layer) or "is_transposed" not in vars(layer):
+    if not vars(layer).keys() >= _MARKS_OF_EXPERTS:
         return {}
     current = vars(layer.config).get(_EXPERTS)
     if shapes_only and not _GROUPS_FROM_SHAPES and current in (None, "eager", "auto", "grouped_mm"):

@@ -95,6 +95,8 @@ def _changed(config: Any, content: dict[str, Any], options: dict[str, Any]) -> A
         content = {key: content[key] for key in content.keys() - {"id2label", "label2id"}}
     for key, value in changes.items():
         key = config.attribute_map.get(key, key)
+        if key == "architectures" and isinstance(value, str):
+            value = [value]
         merge = isinstance(value, dict) and key in config.sub_configs
         content[key] = {**content.get(key, {}), **value} if merge else value
     changed = type(config).from_dict(content)
@@ -119,8 +121,12 @@ def _build(location: hub.Location, config: Any, options: dict[str, Any], trusted
             model_class = _library_class(config, names)
         if model_class is None:
             what = f"the class {names[0]}" if names else f"a model for {type(config).__name__}"
+            what += " (the option `architectures` can name another)"
             raise _unsupported(location, own_code and not trusted, what)
-        return model_class._from_config(config, **build).eval()
+        model = model_class._from_config(config, **build)
+    # Some releases leave this to the loading of weights.
+    model.tie_weights()
+    return model.eval()
 
 
 def _defuse(config: Any, attention: str | None) -> None:
