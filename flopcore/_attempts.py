@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations, islice, product
 from typing import NamedTuple
 
 from flopcore._errors import InputError, ModelError, ShapeError, StandInEscaped
-from flopcore._inputs import Inputs
+from flopcore._inputs import Blank, Inputs
 from flopcore._recorder import OTHER_THREAD, Incident, Recorder
 from flopcore._rules import Rules
 from flopcore._snapshot import kept_random_state
 from flopcore._subject import Settings, Subject
 from flopcore._threads import recording
+
+_MOST_DTYPE_TRIES = 100
 
 
 class WeightsNeeded(ModelError):
@@ -47,9 +52,9 @@ class Runner:
                 'The model has no weights, so it cannot run with mode="real". '
                 'Use mode="auto", or build it with weights.'
             )
-        attempt = self._with_fallback(inputs)
-        while attempt.incident and (better := self._with_more_indices(attempt)):
-            attempt = better
+        attempt = self._with_fallback(inputs.avoiding_padding(self.subject.lookup_tables()))
+        if attempt.incident:
+            attempt = self._with_indices(attempt)
         if attempt.incident:
             raise self._error(attempt, attempt.incident) from attempt.incident.error
         return attempt
@@ -79,27 +84,32 @@ class Runner:
         if isinstance(attempt.incident.error, ShapeError) or not self.subject.has_values():
             return attempt
         real = self._once(inputs, shapes_only=False)
-        if isinstance(attempt.incident.error, StandInEscaped):
-            # It was used where the capture does not reach, so the real run missed that work too.
+        error = attempt.incident.error
+        if isinstance(error, StandInEscaped) and error.thread != threading.get_ident():
+            # The capture does not reach that thread, so the real run missed that work too.
             real.recorder.unknown(OTHER_THREAD, attempt.incident.node)
         return real
 
-    def _with_more_indices(self, failed: Attempt) -> Attempt | None:
-        """The run with one more made-up input as integers, or all, if that gets further."""
-        assert failed.incident is not None
-        integer = {
-            key: replace(blank, dtype="int64")
-            for key, blank in failed.inputs.blanks().items()
-            if blank.dtype is None
-        }
-        if not integer or not self.subject.may_want_indices(failed.incident.error):
-            return None
-        choices = [{key: blank} for key, blank in integer.items()]
-        for choice in choices + [integer] * (len(integer) > 1):
+    def _with_indices(self, failed: Attempt) -> Attempt:
+        """The run that gets furthest when some of the made-up inputs are ids or masks instead."""
+        best = failed
+        for choice in islice(_retyped(self._undecided(failed)), _MOST_DTYPE_TRIES):
             attempt = self._with_fallback(failed.inputs.changing(choice))
-            if attempt.beats(failed):
+            if attempt.incident is None:
                 return attempt
-        return None
+            # On a tie, an error that is not about indices is the more telling.
+            tied = attempt.recorder.steps == best.recorder.steps
+            if attempt.beats(best) or (
+                tied and _is_about_floats(best) and not _is_about_floats(attempt)
+            ):
+                best = attempt
+        return best
+
+    def _undecided(self, failed: Attempt) -> dict[int | str, Blank]:
+        """The inputs whose default dtype may be why the run failed."""
+        if failed.incident is None or not self.subject.may_want_indices(failed.incident.error):
+            return {}
+        return {key: blank for key, blank in failed.inputs.blanks().items() if blank.dtype is None}
 
     def _error(self, attempt: Attempt, incident: Incident) -> ModelError:
         node = incident.node
@@ -113,7 +123,10 @@ class Runner:
             cause = str(incident.error).strip() or "no message"
             if not isinstance(incident.error, ShapeError):
                 cause = f"{type(incident.error).__name__}: {cause}"
-            return ModelError(f"{layer} failed: {cause.rstrip('.')}.{self._batch_hint(attempt)}")
+            hint = self._batch_hint(attempt)
+            if not hint and attempt.inputs.blanks() and _is_about_floats(attempt):
+                hint = " If an input has the wrong type, pass dtype=, with one for each input."
+            return ModelError(f"{layer} failed: {cause.rstrip('.')}.{hint}")
         reads = f"{layer} reads tensor values ({incident.error})"
         if self.subject.has_values():
             return ModelError(f'{reads}, which mode="shapes" does not have. Use mode="auto".')
@@ -137,3 +150,16 @@ class Runner:
             return ""
         shapes = ", ".join(str(blank.shape) for blank in batched.values())
         return f" Is the batch dimension missing? Try {shapes}."
+
+
+def _retyped(blanks: dict[int | str, Blank]) -> Iterator[dict[int | str, Blank]]:
+    """Each way to make some of the blanks integer or boolean, the fewest changes first."""
+    for count in range(1, len(blanks) + 1):
+        for dtypes in sorted(product(("int64", "bool"), repeat=count), key=lambda it: "bool" in it):
+            for keys in combinations(blanks, count):
+                pairs = zip(keys, dtypes, strict=True)
+                yield {key: replace(blanks[key], dtype=dtype) for key, dtype in pairs}
+
+
+def _is_about_floats(failed: Attempt) -> bool:
+    return failed.incident is not None and "float" in str(failed.incident.error).lower()

@@ -1,5 +1,7 @@
 """Every error and warning that flopcore raises."""
 
+import threading
+
 
 class FlopcoreError(Exception):
     """The base of all flopcore errors."""
@@ -31,6 +33,10 @@ class ValuesNeeded(RuntimeError):
 
 class StandInEscaped(ModelError):
     """A stand-in was used where no count could answer for it."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        self.thread = threading.get_ident()
 
 
 def escaped_stand_in() -> StandInEscaped:

@@ -35,6 +35,8 @@ class Blank:
     shape: Shape
     dtype: str | None = None
     name: str = ""
+    # What it is filled with if it turns out to hold ids.
+    token: int = 1
 
     @property
     def discrete(self) -> bool:
@@ -45,15 +47,13 @@ class Blank:
         """Contents from a private generator, for the adapter to cast to the dtype."""
         import numpy as np
 
-        if self.name.endswith("mask"):
+        if self.name.endswith("mask") or self.dtype == "bool":
             return np.ones(self.shape, np.uint8)
         if self.name == "position_ids" and self.shape:
             return np.broadcast_to(np.arange(self.shape[-1]), self.shape).copy()
-        generator = np.random.default_rng(prod(self.shape))
         if self.discrete:
-            # 0 and 1 are valid in any vocabulary, and as token types.
-            return generator.integers(0, 2, self.shape, np.uint8)
-        return np.asarray(generator.random(self.shape, np.float32))
+            return np.full(self.shape, self.token, np.uint8)
+        return np.asarray(np.random.default_rng(prod(self.shape)).random(self.shape, np.float32))
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,12 @@ class Inputs:
             ids = name.endswith("_ids") and blank.dtype is None
             changes[key] = replace(blank, name=name, dtype="int64" if ids else blank.dtype)
         return self.changing(changes)
+
+    def avoiding_padding(self, tables: Sequence[tuple[int, int | None]]) -> Inputs:
+        """Made-up ids must fit every (size, padding index) table, and models skip padding."""
+        valid = [token for token in (1, 2, 0) if all(token < size for size, _ in tables)] or [0]
+        token = min(valid, key=lambda token: any(token == padding for _, padding in tables))
+        return self.changing({key: replace(it, token=token) for key, it in self.blanks().items()})
 
     def build(self, convert: Callable[[Any], Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with `convert` applied to every blank, array, tensor and other leaf."""

@@ -5,17 +5,22 @@ from __future__ import annotations
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from operator import is_
-from types import SimpleNamespace
+from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from flopcore._inputs import is_array
 from flopcore._nested import ATOMS
 from flopcore._threads import Shared
 
 # How far below an attribute to look: a cache object, its list, an entry, the entry's dict.
 _DEPTH = 6
+# Copying larger arrays on every count would cost more than the count.
+_ARRAY_ELEMENTS = 2**16
+_EMPTY = object()
 # Locks, queues, loggers and process groups belong to others, and must not be wound back.
 _NOT_THE_MODELS = sys.stdlib_module_names - {"__main__"} | {"torch", "paddle", "numpy", "_pytest"}
 
@@ -23,15 +28,17 @@ _NOT_THE_MODELS = sys.stdlib_module_names - {"__main__"} | {"torch", "paddle", "
 class Snapshot:
     """Shallow copies of containers and of objects' attributes, which `restore` puts back in place.
 
-    Tensors met on the way are listed in `tensors`; keeping their values is the adapter's job.
+    Tensors and layers met on the way are only listed; keeping them is the adapter's job.
     """
 
     def __init__(self, tensor_type: type, layer_type: type) -> None:
         self.tensors: list[Any] = []
+        self.layers: list[Any] = []
         self._tensor_type = tensor_type
         self._layer_type = layer_type
         self._seen: set[int] = set()
         self._dicts: list[tuple[dict[Any, Any], dict[Any, Any]]] = []
+        self._restorers: list[Callable[[], object]] = []
         self._others: list[tuple[Any, list[Any]]] = []
 
     def keep_entries(self, entries: dict[Any, Any]) -> None:
@@ -54,7 +61,9 @@ class Snapshot:
             self._seen.add(id(value))
             if isinstance(value, self._tensor_type):
                 self.tensors.append(value)
-            elif depth and not isinstance(value, (self._layer_type, type)):
+            elif isinstance(value, self._layer_type):
+                self.layers.append(value)
+            elif depth and not isinstance(value, type):
                 self.keep(self._contents(value), depth - 1)
 
     def _contents(self, value: Any) -> Iterable[Any]:
@@ -64,16 +73,25 @@ class Snapshot:
             self.keep_items(value)
             return self._others[-1][1]
         if not isinstance(value, dict):
-            package = str(type(value).__module__).partition(".")[0]
-            if package in _NOT_THE_MODELS and not isinstance(value, SimpleNamespace):
-                return ()
-            value = getattr(value, "__dict__", None)
-            if not isinstance(value, dict):
-                return ()
+            return self._attributes(value)
         self.keep_entries(value)
         return self._dicts[-1][1].values()
 
+    def _attributes(self, value: Any) -> list[Any]:
+        package = str(type(value).__module__).partition(".")[0]
+        if package in _NOT_THE_MODELS and not isinstance(value, SimpleNamespace):
+            if restore := _restorer(value):
+                self._restorers.append(restore)
+            return []
+        slots = _slots(value)
+        if slots:
+            self._restorers.append(partial(_restore_slots, value, slots))
+        own = getattr(value, "__dict__", None)
+        return [*slots.values(), *(self._contents(own) if isinstance(own, dict) else ())]
+
     def restore(self) -> None:
+        for restore in self._restorers:
+            restore()
         for entries, saved in self._dicts:
             if (entries or saved) and not (
                 len(entries) == len(saved)
@@ -85,6 +103,51 @@ class Snapshot:
             if len(container) != len(items) or (items and not all(map(is_, container, items))):
                 container.clear()
                 (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def to_the_end(restore: Callable[[], None]) -> None:
+    """Run a clean-up that can be repeated, and finish it even if Ctrl-C comes in the middle."""
+    try:
+        restore()
+    except KeyboardInterrupt:
+        restore()
+        raise
+
+
+def _restorer(value: Any) -> Callable[[], object] | None:
+    """For a random generator or a small array that the model owns."""
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return partial(value.setstate, value.getstate())
+    if hasattr(value, "bit_generator"):
+        return partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+    if type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "set_state"):
+        return partial(value.set_state, value.get_state())
+    if is_array(value) and value.flags.writeable and value.size <= _ARRAY_ELEMENTS:
+        return partial(value.__setitem__, ..., value.copy())
+    return None
+
+
+def _slots(value: Any) -> dict[Any, Any]:
+    """By descriptor; an empty slot holds `_EMPTY`."""
+    slots = {}
+    for base in type(value).__mro__:
+        for slot in vars(base).values() if "__slots__" in vars(base) else ():
+            if isinstance(slot, MemberDescriptorType):
+                slots[slot] = _slot_value(slot, value)
+    return slots
+
+
+def _slot_value(slot: Any, owner: Any) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return _EMPTY
+
+
+def _restore_slots(owner: Any, saved: dict[Any, Any]) -> None:
+    for slot, value in saved.items():
+        if _slot_value(slot, owner) is not value:
+            slot.__delete__(owner) if value is _EMPTY else slot.__set__(owner, value)
 
 
 def _restore_dict(entries: dict[Any, Any], saved: dict[Any, Any]) -> None:

@@ -60,6 +60,10 @@ class Subject(ABC):
         """The user's inputs, which may be empty, with whatever the model is known to need."""
         return inputs
 
+    def lookup_tables(self) -> list[tuple[int, int | None]]:
+        """The number of rows and the padding index of each embedding layer."""
+        return []
+
     def may_want_indices(self, error: BaseException) -> bool:
         """Whether integer inputs in place of floating ones might cure this error."""
         return False

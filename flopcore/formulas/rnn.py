@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from flopcore._cost import Cost
@@ -50,6 +50,9 @@ class Recurrent(Operation):
     weights: CellWeights = CellWeights()  # noqa: RUF009 - an immutable tuple
     input_gradient: bool = False
     state_gradient: bool = False
+    # Of the whole stack that it is a part of.
+    layers: int = 1
+    directions: int = 1
 
     kind = "rnn"
 
@@ -87,6 +90,9 @@ class Recurrent(Operation):
         return {
             "operation": self.cell,
             "features": f"{self.input_size}→{self.hidden_size}",
+            "layers": str(self.layers),
+            "directions": str(self.directions),
+            "projection": str(self.projection_size),
             **({"bias": "yes"} if self.weights.biases else {}),
         }
 
@@ -100,11 +106,9 @@ def stacked(
     for depth, directions in enumerate(layers):
         if depth and dropout:
             operations.append(Dropout(first.tokens * input_size))
-        sizes = first.tokens, first.sequences, input_size, first.hidden_size, first.projection_size
-        passes = [
-            Recurrent(first.cell, *sizes, weights, gradient, first.state_gradient)
-            for weights in directions
-        ]
+        layer = replace(first, input_size=input_size, input_gradient=gradient)
+        layer = replace(layer, layers=len(layers), directions=len(directions))
+        passes = [replace(layer, weights=weights) for weights in directions]
         operations += passes
         input_size = len(directions) * (first.projection_size or first.hidden_size)
         gradient = any(one.gradient for one in passes)

@@ -27,3 +27,18 @@ def count_both(model, shape=None, **options):
     assert first.by_op == second.by_op == real.by_op
     assert first.uncounted == second.uncounted == real.uncounted
     return first
+
+
+class Net(nn.Module):
+    """A model whose forward pass is `function(self, *inputs)`."""
+
+    def __init__(self, function, buffers=None, **members):
+        super().__init__()
+        self.function = function
+        for name, buffer in (buffers or {}).items():
+            self.register_buffer(name, buffer)
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)

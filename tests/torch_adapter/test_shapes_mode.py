@@ -40,6 +40,9 @@ READS = {
     "size": lambda x: len(torch.zeros((x > 0).sum())) > 0,
     "tensor of scalars": lambda x: torch.tensor([x.sum(), x.max()]).sum() > 0,
     "tensor_split": lambda x: len(x.tensor_split((x > 0).sum(0)[:1])[0]) > 0,
+    "stale split points": lambda x: (
+        len(x.tensor_split(torch.zeros(1).long().add_((x > 0).sum()))[0]) > 0
+    ),
     "data_ptr": lambda x: x.data_ptr() > 0,
     "pickle": lambda x: pickle.loads(pickle.dumps(x)).sum() > 0,
     "sparse": lambda x: x.to_sparse()._nnz() > 0,
@@ -154,6 +157,22 @@ def test_sequence_longer_than_its_position_table_is_refused():
     assert count_both(model, (8, 4)).flops == 32
     with pytest.raises(flopcore.ModelError, match="index 8 is out of range"):
         flopcore.count(model, (9, 4), mode="shapes")
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: nn.functional.cross_entropy(x, torch.tensor([0, 1, -100, 8])),
+        lambda x: x.scatter(1, torch.full((4, 1), 8), 1.0),
+        lambda x: x.index_add(0, torch.tensor([0, 1, 2, 4]), x),
+        lambda x: x.__setitem__(torch.tensor([4]), 1.0),
+        lambda x: x[:1].expand(4, 8).add_(1),
+    ],
+)
+@pytest.mark.parametrize("mode", ["shapes", "real"])
+def test_bad_index_or_write_is_refused(forward, mode):
+    with pytest.raises(flopcore.ModelError):
+        flopcore.count(Function(forward), (4, 8), mode=mode)
 
 
 def test_view_that_the_layout_forbids_is_refused():

@@ -143,3 +143,41 @@ def test_gradient_taken_inside_the_forward_pass_is_reported():
 
     with pytest.warns(flopcore.IncompleteCountWarning, match="backward pass"):
         assert count_both(Function(forces, W), (3, 6)).macs == 108
+
+
+def test_output_inside_an_object_gets_its_gradient():
+    model = Function(lambda x, a, b: (torch.distributions.Normal(x @ a, 1), x @ b), W, W)
+    assert flopcore.count(model, (3, 6), training=True).backward_macs == 2 * 108
+
+
+@pytest.mark.parametrize(
+    "product", [lambda x, w: x.detach() @ w.data, lambda x, w: x @ (w > 0).float()]
+)
+def test_custom_function_passes_gradients_to_its_inputs(product):
+    class StraightThrough(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return product(x, w)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            x, w = ctx.saved_tensors
+            return gradient @ w.T, x.T @ gradient
+
+    model = Function(lambda x, a, b: StraightThrough.apply(x @ a, b), W, W)
+    assert count_both(model, (3, 6), training=True).backward_macs == autograd_macs(model, [(3, 6)])
+
+
+def test_branch_detached_inside_a_checkpoint():
+    def forward(x, a, b):
+        return checkpoint(lambda h: h @ b + (h @ a).detach(), x @ a, use_reentrant=True)
+
+    assert count_both(Function(forward, W, W), (3, 6), training=True).backward_macs == 3 * 108
+    assert "apply" not in vars(torch.utils.checkpoint.CheckpointFunction)
+
+
+@pytest.mark.filterwarnings("ignore::flopcore.IncompleteCountWarning")
+def test_functional_gradient_is_reported():
+    model = Function(lambda x, w: torch.func.grad(lambda y: (y @ w).sum())(x), W)
+    assert list(flopcore.count(model, (3, 6)).uncounted) == ["backward pass"]

@@ -196,3 +196,14 @@ def test_run_mode_inside_the_model(context):
 
     plain.forward = forward
     assert count_both(plain, (5, 2, 16)).layers == expected.layers
+
+
+def test_frozen_quantised_script_keeps_its_weights():
+    model = quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 8))).eval()
+    assert count_both(torch.jit.freeze(torch.jit.script(model)), (2, 8)).params == 72
+
+
+def test_kernels_hidden_by_optimize_for_inference_are_reported():
+    model = torch.jit.optimize_for_inference(torch.jit.script(network().eval()))
+    with pytest.warns(flopcore.IncompleteCountWarning, match="prim::mkldnn_convolution"):
+        flopcore.count(model, SHAPE)

@@ -166,6 +166,7 @@ class Capture:
         if role is Role.BACKWARD:
             self._recorder.unknown(BACKWARD_PASS)
             with self.unpriced():
+                self._executor.before_backward()
                 return target(*args, **kwargs)
         if role is Role.READS_MEMORY:
             self._executor.before_reading(f"{function.name}()", args)
@@ -174,6 +175,8 @@ class Capture:
                 value for value in (*args, *kwargs.values()) if isinstance(value, (list, tuple))
             ]
             self._executor.before_reading(f"{function.name}()", lists)
+        elif role is Role.READS_SIZES:
+            self._executor.before_reading(f"{function.name}()", (args[1:], kwargs))
         elif role is Role.REBINDS:
             with self.suspended(), _no_dispatch_modes():
                 self._executor.before_rebinding(args[0], args[-1] if len(args) > 1 else None)
@@ -205,7 +208,7 @@ class Capture:
             return
         operands, results = tensors_in([*args, *kwargs.values()]), tensors_in([result])
         ticket = None
-        if self._tape and not (operator and operator.key == "detach"):
+        if self._tape:
             ticket = self._tape.ticket(operands, results)
         if self._recorder.listening:
             if operator and operator.written:

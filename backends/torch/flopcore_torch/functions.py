@@ -23,6 +23,7 @@ class Role(Enum):
     WRITTEN_OUT = auto()  # Python code of PyTorch's, priced by the functions that it calls
     READS_MEMORY = auto()
     COPIES_DATA = auto()
+    READS_SIZES = auto()
     REBINDS = auto()
     BACKWARD = auto()
     CONTROL_FLOW = auto()
@@ -51,6 +52,7 @@ _ROLES = {
     **dict.fromkeys(_QUERIES, Role.QUERY),
     **dict.fromkeys(MEMORY_READERS, Role.READS_MEMORY),
     **dict.fromkeys(("tensor", "as_tensor", "asarray", "new_tensor", "new"), Role.COPIES_DATA),
+    "tensor_split": Role.READS_SIZES,
     **dict.fromkeys(("requires_grad_", "detach_"), Role.REBINDS),
     **dict.fromkeys(("backward", "grad"), Role.BACKWARD),
 }

@@ -42,14 +42,13 @@ class Tape:
 
     def ticket(self, operands: Sequence[Any], results: Sequence[Any]) -> Ticket | None:
         """For work that has just run; None if it is not differentiable."""
-        results = [
-            result for result in results if result.is_floating_point() or result.is_complex()
-        ]
-        differentiable = bool(results) and any(map(self.needs_gradient, operands))
+        needed = any(map(self.needs_gradient, operands))
+        differentiable = needed and any(r.is_floating_point() or r.is_complex() for r in results)
         span = [self._last, _next_number()]
         if _in_custom_function():
-            # Its backward is opaque, so it is priced as its forward would be if written out.
-            if differentiable:
+            # Its backward is opaque. It is taken to pass gradients to all that its forward used,
+            # as a straight-through estimator does across `detach` and comparisons.
+            if needed:
                 self._inner.update({id(result): result for result in results})
             return span if differentiable else None
         self._last = span[1]
@@ -66,7 +65,7 @@ class Tape:
         return [self._layer_starts.pop(), _next_number()] if self._layer_starts else None
 
     def reached_from(self, output: Any) -> Callable[[Ticket], bool]:
-        tensors = find(output, torch.Tensor) or find(output, torch.Tensor, in_objects=True)
+        tensors = find(output, torch.Tensor, in_objects=True)
         nodes = {tensor.grad_fn for tensor in tensors} - {None}
         pending = list(nodes)
         while pending:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 
 from flopcore._nested import find
 from flopcore._recorder import Recorder, Shapes
+from flopcore._snapshot import to_the_end
 from flopcore._structure import Node
 from flopcore._threads import OtherThreads
 from flopcore_torch.gradients import Tape
@@ -18,6 +20,10 @@ from flopcore_torch.stand_in import StandIn
 
 # PyTorch numbers hooks from 0, so this key is free. All counts share one pair of hooks.
 _KEY = -1
+_STORES = (
+    "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs", "_forward_hooks",
+    "_forward_hooks_always_called",
+)  # fmt: skip
 _lock = threading.Lock()
 _watchers: tuple[_Watcher, ...] = ()
 
@@ -42,11 +48,34 @@ def hooked(nodes: Sequence[Node], recorder: Recorder, tape: Tape | None = None) 
                 _register(node.layer)
         yield
     finally:
-        with _lock:
-            _watchers = tuple(other for other in _watchers if other is not watcher)
-            for key in set(watcher.nodes).difference(*(other.nodes for other in _watchers)):
-                _remove(watcher.nodes[key].layer)
+        to_the_end(partial(_unhook, watcher))
         watcher.other_threads.close()
+
+
+def _unhook(watcher: _Watcher) -> None:
+    global _watchers
+    with _lock:
+        _watchers = tuple(other for other in _watchers if other is not watcher)
+        for key in set(watcher.nodes).difference(*(other.nodes for other in _watchers)):
+            _remove(watcher.nodes[key].layer)
+
+
+@contextmanager
+def hidden_from_copies(nodes: Sequence[Node]) -> Iterator[None]:
+    """Keep the hooks out of a checkpoint or a deep copy that the user makes meanwhile."""
+    stores = [getattr(node.layer, name) for node in nodes for name in _STORES]
+    stores = [store for store in stores if not getattr(store, "__dict__", True)]
+    for store in stores:
+        store.__reduce_ex__ = partial(_reduced_without_hook, store)
+    try:
+        yield
+    finally:
+        for store in stores:
+            vars(store).pop("__reduce_ex__", None)
+
+
+def _reduced_without_hook(store: dict[int, Any], _protocol: int) -> tuple[Any, ...]:
+    return type(store), (), None, None, iter([item for item in store.items() if item[0] != _KEY])
 
 
 def _register(module: Any) -> None:

@@ -15,6 +15,9 @@ from flopcore_torch.shape_rules import RULES, pointwise
 from flopcore_torch.stand_in import CPU, spec_of
 
 _memo: Memo[Any] = Memo()
+_BY_AXIS_AND_INDEX = {
+    "index_select", "gather", "scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy",
+}  # fmt: skip
 
 
 def infer(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -73,10 +76,14 @@ def check_indices(key: str, args: tuple[Any, ...], lacks_values: Callable[[Any],
     """Refuse a lookup past the end, as when a sequence outgrows its position table."""
     if key == "embedding":
         lookups = [(0, args[1])]
-    elif key in ("index_select", "gather"):
+    elif key in _BY_AXIS_AND_INDEX:
         lookups = [(args[1], args[2])]
-    elif key == "index":
+    elif key in ("index", "index_put"):
+        if any(index is not None and index.dtype.itemsize == 1 for index in args[1]):
+            return
         lookups = list(enumerate(args[1]))
+    elif key in ("nll_loss_forward", "nll_loss2d_forward") and not lacks_values(args[1]):
+        lookups = [(min(args[0].dim() - 1, 1), args[1][args[1] != args[4]])]
     else:
         return
     shape = args[0].shape
@@ -85,6 +92,8 @@ def check_indices(key: str, args: tuple[Any, ...], lacks_values: Callable[[Any],
             continue
         if -len(shape) <= axis < len(shape):
             lowest, highest = map(int, torch.aminmax(index))
-            if highest >= shape[axis] or lowest < (-shape[axis] if key == "index" else 0):
+            if highest >= shape[axis] or lowest < (
+                -shape[axis] if key in ("index", "index_put") else 0
+            ):
                 worst = highest if highest >= shape[axis] else lowest
                 raise ShapeError(f"index {worst} is out of range for a size of {shape[axis]}")

@@ -52,13 +52,13 @@ def build_inputs(
 
 
 def _placement(tensors: Iterable[Any]) -> tuple[Any, Any]:
-    """The model's floating type and its device. Scalars and 8-bit weights do not set the type."""
+    """The model's device, and the type of its first weight that is neither complex nor scalar."""
     dtype, device = None, None
     for tensor in tensors:
         device = device or tensor.device
         if (tensor.is_floating_point() or tensor.is_complex()) and tensor.dtype.itemsize > 1:
             dtype = dtype or tensor.dtype
-            if torch.nn.parameter.is_lazy(tensor) or tensor.dim():
+            if not tensor.is_complex() and (torch.nn.parameter.is_lazy(tensor) or tensor.dim()):
                 dtype = tensor.dtype
                 break
     return (

@@ -17,7 +17,7 @@ from flopcore_torch.weights import non_zeros, stored_values
 
 
 class Operands:
-    """With `constants`, the model's parameters and buffers, zeros among weights are skipped."""
+    """With `constants`, the model's own tensors, zeros among weights are skipped."""
 
     def __init__(
         self, recorder: Recorder, tape: Tape | None = None, constants: Iterable[Any] | None = None
@@ -39,9 +39,15 @@ class Operands:
             else:
                 self._constants[result] = any(origins)
 
-    def describe(self, tensor: Any, *, weight: bool = False) -> Operand:
+    def is_weight(self, tensor: Any) -> bool:
+        return bool(self.skip_zeros and self._constants.get(tensor))
+
+    def is_constant(self, tensor: Any) -> bool:
+        return self.skip_zeros and tensor in self._constants
+
+    def describe(self, tensor: Any, *, weight: bool) -> Operand:
         density: Fraction | int = 1
-        if self.skip_zeros and (weight or self._constants.get(tensor)) and tensor.numel():
+        if self.skip_zeros and weight and tensor.numel():
             density = Fraction(non_zeros(self.with_values(tensor, "skip_zeros")), tensor.numel())
         elif tensor.layout is not torch.strided and tensor.numel():
             density = Fraction(stored_values(tensor).numel(), tensor.numel())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from flopcore._nested import find
-from flopcore_torch.scripted import attributes
+from flopcore_torch.scripted import attributes, frozen_constants
 
 # The children in which quantised layers keep their packed weights. They are not layers.
 _HOLDERS = "_packed_params", "_all_weight_values"
@@ -22,7 +22,7 @@ def without_holders(module: Any) -> Mapping[str, Any]:
 
 
 def packed_weights(module: Any) -> list[Any]:
-    """Copies of the weights and biases that a layer holds in packed form, in their stored type."""
+    """The weights and biases that a layer holds packed or frozen, in their stored type."""
     holders = [module._modules[name] for name in _HOLDERS if name in module._modules]
     tensors = []
     for owner in [module, *(inner for holder in holders for inner in holder.modules())]:
@@ -32,6 +32,9 @@ def packed_weights(module: Any) -> list[Any]:
                 tensors += unpack(value)
             elif isinstance(value, torch.Tensor) and value.is_quantized:
                 tensors.append(value)
+    if isinstance(module, torch.jit.ScriptModule):
+        for value in frozen_constants(module):
+            tensors += [value] if isinstance(value, torch.Tensor) else unpack(value)
     return tensors
 
 

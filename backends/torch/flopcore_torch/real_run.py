@@ -24,9 +24,7 @@ class RealRun:
             return False
         if operator.updated and self._state:
             for tensor in operator.tensors(operator.updated, args, kwargs):
-                self._state.before_write(tensor)
-                if operator.reshapes_in_place:
-                    self._state.before_rebinding(tensor)
+                self._state.tensors.before_write(tensor)
         return operator.overload(*args, **kwargs)
 
     def execute_opaque(self, name: str, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -37,7 +35,11 @@ class RealRun:
     def before_rebinding(self, tensor: Any, value: Any) -> None:
         """`tensor.data` or `tensor.requires_grad` is about to become `value`."""
         if self._state:
-            self._state.before_rebinding(tensor)
+            self._state.tensors.before_write(tensor, values=False)
+
+    def before_backward(self) -> None:
+        if self._state:
+            self._state.tensors.before_backward()
 
     def before_reading(self, reader: str, values: Any) -> None:
         """The memory of the tensors in `values` is about to be read without an operator."""

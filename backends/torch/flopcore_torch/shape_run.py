@@ -11,11 +11,12 @@ from flopcore._nested import find, replace
 from flopcore._recorder import Recorder
 from flopcore._subject import REAL_ELEMENTS
 from flopcore_torch.inference import check_indices, infer
+from flopcore_torch.kept_tensors import storage_key
 from flopcore_torch.real_run import PADDING_CHECK, RealRun
 from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.shape_rules import RULES
 from flopcore_torch.stand_in import CPU, Spec, StandIn, dense, memory_order, spec_of, stand_in
-from flopcore_torch.state import State, storage_key
+from flopcore_torch.state import State
 
 # On a weight these give an activation, however small.
 _CONTRACTIONS = {
@@ -74,6 +75,8 @@ class ShapeRun(RealRun):
         return super().execute_opaque(name, target, args, kwargs)
 
     def before_rebinding(self, tensor: Any, value: Any) -> None:
+        if value is tensor:
+            return
         if isinstance(value, torch.Tensor) and StandIn in (type(tensor), type(value)):
             raise self._recorder.values_needed("assigning to .data")
         super().before_rebinding(tensor, value)
@@ -118,6 +121,8 @@ class ShapeRun(RealRun):
         if not operator.written:
             return _with_stand_ins(inferred)
         targets = operator.tensors(operator.written, args, kwargs)
+        if operator.pointwise and operator.key != "masked_fill" and any(map(_is_expanded, targets)):
+            raise RuntimeError("an expanded tensor cannot be written to: its elements share memory")
         # `rrelu_with_noise` and the like write to a scratch tensor, and return a new one.
         returned = operator.overload._schema.returns
         in_place = bool(returned) and returned[0].alias_info is not None
@@ -140,6 +145,7 @@ class ShapeRun(RealRun):
 
     def _spoil(self, tensor: Any) -> Any:
         self.effects += 1
+        super().before_rebinding(tensor, None)
         self._spoiled[storage_key(tensor)] = tensor
         return tensor
 
@@ -222,6 +228,10 @@ def _with_stand_ins(inferred: Any) -> Any:
 
 def _is_weight(tensor: Any) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or isinstance(tensor._base, torch.nn.Parameter)
+
+
+def _is_expanded(tensor: Any) -> bool:
+    return any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def _is_unusual(tensor: Any) -> bool:

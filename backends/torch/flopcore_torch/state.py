@@ -9,14 +9,16 @@ from typing import Any
 
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils import parametrize
 from torch.utils.hooks import RemovableHandle
 
 from flopcore._inputs import Inputs
-from flopcore._snapshot import Snapshot
+from flopcore._snapshot import Snapshot, to_the_end
 from flopcore._structure import Node
 from flopcore._threads import Shared
+from flopcore_torch.kept_tensors import KeptTensors
 from flopcore_torch.scripted import attributes
-from flopcore_torch.stand_in import StandIn, spec_of, stand_in
+from flopcore_torch.stand_in import spec_of, stand_in
 
 _MODULE_KEYS = frozenset(vars(torch.nn.Module()))
 _HOOK_STORES = [key for key in _MODULE_KEYS if "_hooks" in key]
@@ -34,7 +36,7 @@ kept_random_state = Shared(_kept_random_state)
 
 
 class State:
-    """Restores the layers and the user's inputs on exit. Values are copied only when written."""
+    """Restores the layers and the user's inputs on exit."""
 
     def __init__(self, nodes: Sequence[Node], inputs: Inputs) -> None:
         self._modules = [node.layer for node in nodes]
@@ -42,25 +44,24 @@ class State:
         self._snapshot = Snapshot(torch.Tensor, torch.nn.Module)
         self._stores: list[Any] = []
         self._lazy: list[Any] = []
-        self._storages: set[int] | None = None
+        self.tensors = KeptTensors(self._held, self._undo)
         self._next_hook = RemovableHandle.next_id
         self._snapshot.keep(value for _, value in inputs.items())
+        self._input_tensors = len(self._snapshot.tensors)
+        self._snapshot.keep_entries(parametrize._cache)
         for module in self._modules:
-            if isinstance(module, LazyModuleMixin) and "_initialize_hook" in vars(module):
+            if _is_lazy(module):
                 self._lazy.append(module)
                 self._undo.callback(setattr, module, "training", module.training)
             else:
                 self._keep(module)
+        self._keep_unregistered()
 
     def __enter__(self) -> State:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._snapshot.restore()
-        with torch.no_grad():
-            self._undo.close()
-        if RemovableHandle.next_id != self._next_hook:
-            self._remove_new_hooks()
+        to_the_end(self._restore)
 
     def set_training(self, training: bool) -> None:
         usual = torch.nn.Module.train
@@ -101,7 +102,7 @@ class State:
             with context():
                 original(module, *call)
             self._keep(module)
-            self._storages = None
+            self.tensors.look_again()
 
         def put_back(hooks: dict[int, Any], key: int, original: Any) -> None:
             if key in hooks:
@@ -112,20 +113,22 @@ class State:
             self._undo.callback(put_back, hooks, key, hooks[key])
             hooks[key] = partial(initialise, hooks[key])
 
-    def before_write(self, tensor: Any) -> None:
-        """Keep the values of a tensor that is the model's or the user's."""
-        if self._storages is None:
-            held = [tensor for store in self._stores for tensor in store.values()]
-            self._storages = set(map(storage_key, held + self._snapshot.tensors)) - {0}
-        if (key := storage_key(tensor)) in self._storages:
-            self._storages.remove(key)
-            storage = tensor.untyped_storage()
-            self._undo.callback(_restore_values, storage, storage.clone())
+    def model_tensors(self) -> list[Any]:
+        """Parameters, buffers and the tensors in plain attributes."""
+        stored = [one for store in self._stores for one in store.values() if one is not None]
+        return stored + self._snapshot.tensors[self._input_tensors :]
 
-    def before_rebinding(self, tensor: Any) -> None:
-        """Keep the shape, memory and `requires_grad` of a tensor that may be the model's."""
-        if type(tensor) is not StandIn and tensor.is_leaf:
-            self._undo.callback(_restore_binding, tensor, tensor.detach(), tensor.requires_grad)
+    def _held(self) -> list[Any]:
+        return self.model_tensors() + self._snapshot.tensors[: self._input_tensors]
+
+    def _restore(self) -> None:
+        self._snapshot.restore()
+        with torch.no_grad():
+            self._undo.close()
+        if RemovableHandle.next_id != self._next_hook:
+            self._remove_new_hooks()
+        # Autocast keeps its casts of the weights, which may be stand-ins.
+        torch.clear_autocast_cache()
 
     def _keep(self, module: Any) -> None:
         snapshot, own = self._snapshot, vars(module)
@@ -148,30 +151,22 @@ class State:
         if len(own) > len(_MODULE_KEYS):
             snapshot.keep([value for key, value in own.items() if key not in _MODULE_KEYS])
 
+    def _keep_unregistered(self) -> None:
+        """Layers in a plain list are not the model's children, but they run all the same."""
+        known = set(map(id, self._modules)) if self._snapshot.layers else set()
+        # Keeping one may add more to the list.
+        for layer in self._snapshot.layers:
+            for module in layer.modules() if id(layer) not in known else ():
+                if id(module) not in known and not _is_lazy(module):
+                    known.add(id(module))
+                    self._keep(module)
+
     def _remove_new_hooks(self) -> None:
-        for module in self._modules:
-            for store in _HOOK_STORES:
-                hooks = getattr(module, store)
-                for key in [key for key in hooks if key >= self._next_hook]:
-                    del hooks[key]
+        stores = [getattr(module, store) for module in self._modules for store in _HOOK_STORES]
+        for hooks in filter(None, stores + [tensor._backward_hooks for tensor in self._held()]):
+            for key in [key for key in hooks if key >= self._next_hook]:
+                del hooks[key]
 
 
-def storage_key(tensor: Any) -> int:
-    """The same for all views of one memory; 0 for a tensor that has none of its own."""
-    try:
-        return int(torch._C._storage_id(tensor)) if type(tensor) is not StandIn else 0
-    except (RuntimeError, TypeError):
-        return 0
-
-
-def _restore_values(storage: Any, saved: Any) -> None:
-    if storage.nbytes() != saved.nbytes():
-        storage.resize_(saved.nbytes())
-    storage.copy_(saved)
-
-
-def _restore_binding(tensor: Any, alias: Any, requires_grad: bool) -> None:
-    if tensor.is_leaf:
-        tensor.requires_grad = False
-        tensor.data = alias
-        tensor.requires_grad = requires_grad
+def _is_lazy(module: Any) -> bool:
+    return isinstance(module, LazyModuleMixin) and "_initialize_hook" in vars(module)

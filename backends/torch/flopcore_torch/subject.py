@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -12,19 +12,21 @@ from flopcore._inputs import Inputs
 from flopcore._recorder import Recorder
 from flopcore._structure import Node, Weight, walk
 from flopcore._subject import Settings, Subject, positional_names
-from flopcore_torch import wrappers
+from flopcore_torch import checkpoints, wrappers
 from flopcore_torch.capture import Capture
 from flopcore_torch.gradients import Tape
-from flopcore_torch.hooks import hooked
+from flopcore_torch.hooks import hidden_from_copies, hooked
 from flopcore_torch.inputs import build_inputs
 from flopcore_torch.operands import Operands
 from flopcore_torch.packed import without_holders
 from flopcore_torch.real_run import RealRun
+from flopcore_torch.scripted import hidden_kernels
 from flopcore_torch.shape_run import ShapeRun
 from flopcore_torch.state import State, kept_random_state
 from flopcore_torch.weights import own_weights
 
-_INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64")
+_LOOKUPS = torch.nn.Embedding, torch.nn.EmbeddingBag
+_INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64", "oolean")
 
 
 class ModuleSubject(Subject):
@@ -48,17 +50,19 @@ class ModuleSubject(Subject):
         return inputs.named(positional_names(forward) if forward else [])
 
     def may_want_indices(self, error: BaseException) -> bool:
-        lookups = torch.nn.Embedding, torch.nn.EmbeddingBag
-        return any(word in str(error) for word in _INDEX_ERRORS) or any(
-            isinstance(node.layer, lookups) for node in self.nodes
-        )
+        return any(word in str(error) for word in _INDEX_ERRORS) or bool(self.lookup_tables())
+
+    def lookup_tables(self) -> list[tuple[int, int | None]]:
+        tables = [node.layer for node in self.nodes if isinstance(node.layer, _LOOKUPS)]
+        return [(table.num_embeddings, table.padding_idx) for table in tables]
 
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         tape = Tape() if settings.training else None
         with (
             kept_random_state,
             wrappers.eager(),
-            torch.inference_mode(False),
+            checkpoints.seen_through() if tape else nullcontext(),
+            torch.inference_mode(False) if tape else nullcontext(),
             torch.set_grad_enabled(settings.training),
             hooked(self.nodes, recorder, tape),
             State(self.nodes, inputs) as state,
@@ -68,12 +72,15 @@ class ModuleSubject(Subject):
                 state.stand_in_for_meta()
             args, kwargs = build_inputs(inputs, self._tensors(), recorder, settings.shapes_only)
             executor = ShapeRun(recorder, state) if settings.shapes_only else RealRun(state)
-            operands = Operands(recorder, tape, self._tensors() if settings.skip_zeros else None)
+            operands = Operands(
+                recorder, tape, state.model_tensors() if settings.skip_zeros else None
+            )
             with Capture(recorder, executor, operands, tape) as capture:
                 state.initialise_lazily_within(capture.suspended)
                 with capture.unpriced():
                     state.set_training(settings.training)
                 output = self.call(args, kwargs, recorder)
+            self._report_hidden_kernels(recorder)
             if tape:
                 recorder.settle_backward(tape.reached_from(output))
 
@@ -85,8 +92,20 @@ class ModuleSubject(Subject):
     def watch(self, recorder: Recorder, skip_zeros: bool = False) -> Iterator[None]:
         operands = Operands(recorder, None, self._tensors() if skip_zeros else None)
         capture = Capture(recorder, RealRun(), operands)
-        with wrappers.eager(), hooked(self.nodes, recorder), capture:
+        with (
+            wrappers.eager(),
+            hooked(self.nodes, recorder),
+            hidden_from_copies(self.nodes),
+            capture,
+        ):
             yield
+        self._report_hidden_kernels(recorder)
+
+    def _report_hidden_kernels(self, recorder: Recorder) -> None:
+        for node in self.nodes:
+            if isinstance(node.layer, torch.jit.ScriptModule) and node not in recorder.rules.layers:
+                for name in hidden_kernels(node.layer):
+                    recorder.unknown(name, node)
 
     def _tensors(self) -> Iterator[Any]:
         """The parameters, then the buffers."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
+from torch.nn.utils.parametrize import ParametrizationList
 
 from flopcore._structure import Weight
 from flopcore_torch.packed import packed_weights
-from flopcore_torch.scripted import frozen_weights
 
 _VALUES_PER_BYTE = {torch.quint4x2: 2, torch.quint2x4: 4}
 
@@ -25,14 +25,9 @@ def own_weights(module: Any, skip_zeros: bool) -> list[Weight]:
                 Weight(tensor._cdata, tensor.numel(), tensor.nbytes, tensor.requires_grad)
             )
         elif not is_lazy(tensor):
-            # `torch.nn.utils.prune` keeps the zeros in a mask beside the weight.
-            pruned = name.endswith("_orig")
-            mask = getattr(module, f"{name.removesuffix('_orig')}_mask", None) if pruned else None
-            weights.append(_measured(tensor._cdata, tensor, skip_zeros, mask))
+            weights.append(_measured(tensor._cdata, tensor, skip_zeros, _mask(module, name)))
     if _may_hide_weights(module.__class__):
         hidden = packed_weights(module)
-        if isinstance(module, torch.jit.ScriptModule):
-            hidden += frozen_weights(module)
         weights += [
             _measured((id(module), index), tensor.detach(), skip_zeros)
             for index, tensor in enumerate(hidden)
@@ -50,6 +45,17 @@ def stored_values(tensor: Any) -> Any:
 def non_zeros(tensor: Any) -> int:
     values = stored_values(tensor.detach())
     return int(torch.count_nonzero(values.dequantize() if values.is_quantized else values))
+
+
+def _mask(module: Any, name: str) -> Any:
+    """Where PyTorch's two pruning tools keep a weight's zeros, if one has pruned it."""
+    if name.endswith("_orig"):
+        return getattr(module, f"{name.removesuffix('_orig')}_mask", None)
+    steps = module.children() if isinstance(module, ParametrizationList) else ()
+    masks = [getattr(step, "mask", None) for step in steps]
+    return next(
+        (m for m in masks if getattr(m, "shape", None) == module._parameters[name].shape), None
+    )
 
 
 def _measured(key: Any, tensor: Any, skip_zeros: bool, mask: Any = None) -> Weight:
@@ -70,5 +76,6 @@ def _stored_bytes(tensor: Any) -> int:
 @lru_cache(maxsize=1024)
 def _may_hide_weights(module_type: type) -> bool:
     return any(
-        base.__module__.startswith(("torch.ao.", "torch.jit.")) for base in module_type.__mro__
+        base.__module__.startswith(("torch.ao.", "torch.jit.", "torch.fx."))
+        for base in module_type.__mro__
     )

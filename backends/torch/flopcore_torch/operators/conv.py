@@ -29,7 +29,7 @@ def convolution(
         output_size=tuple(output_size),
         groups=(out_channels if transposed else in_channels) // weight.shape[1],
         transposed=transposed,
-        operands=(call.operand(input), operand or call.operand(weight)),
+        operands=(call.activation(input), operand or call.weight(weight)),
     )
 
 

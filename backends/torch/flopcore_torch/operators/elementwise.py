@@ -84,8 +84,10 @@ def _softmax(call: Call, input: Any, dim: int, *_: Any, **__: Any) -> Operations
 @prices("sum nansum mean prod amax amin max min argmax argmin all any count_nonzero equal allclose")
 @prices("cumsum cumprod cummax cummin _sparse_sum _sparse_csr_sum segment_reduce")
 @prices("_cummax_helper _cummin_helper bincount col2im")
-def _reduction(call: Call, input: Any, *_: Any, **__: Any) -> Operations:
-    return [Reduction(_stored(input))] if call.floating else ()
+def _reduction(call: Call, input: Any, *_: Any, dtype: Any = None, **__: Any) -> Operations:
+    # With a dtype, the input is cast first.
+    floating = call.floating if dtype is None else dtype.is_floating_point or dtype.is_complex
+    return [Reduction(_stored(input))] if floating else ()
 
 
 @prices("aminmax _aminmax")

@@ -27,14 +27,14 @@ def _labels(count: int, start: int = 0) -> list[str]:
 def linear_layer(call: Call, input: Any, weight: Operand, biased: bool) -> list[Operation]:
     inner = input.size(-1)
     rows = input.numel() // inner if inner else prod(input.shape[:-1])
-    product = Product(rows, inner, call.outputs // max(rows, 1), (call.operand(input), weight))
+    product = Product(rows, inner, call.outputs // max(rows, 1), (call.activation(input), weight))
     return [product, Bias(call.outputs, "matmul")] if biased else [product]
 
 
 @prices("linear", whole=True)
 @prices("mkldnn_linear")
 def _linear(call: Call, input: Any, weight: Any, bias: Any = None) -> Operations:
-    return linear_layer(call, input, call.operand(weight), bias is not None)
+    return linear_layer(call, input, call.weight(weight), bias is not None)
 
 
 @prices("matmul linalg_matmul", whole=True)

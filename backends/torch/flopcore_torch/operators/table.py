@@ -49,10 +49,20 @@ class Call(NamedTuple):
         )
 
     def operand(self, tensor: Any) -> Operand:
-        return self.operands.describe(tensor)
+        """A factor that may be a weight or an activation."""
+        return self.operands.describe(tensor, weight=self.operands.is_weight(tensor))
+
+    def activation(self, tensor: Any) -> Operand:
+        """A layer's input. Its zeros are never skipped, even if it is a learnt query."""
+        return self.operands.describe(tensor, weight=False)
+
+    def weight(self, tensor: Any) -> Operand:
+        """The factor in a layer's weight position, which is one unless an input went into it."""
+        return self.operands.describe(tensor, weight=self.operands.is_constant(tensor))
 
     def pair(self, left: Any, right: Any) -> Pair:
-        return self.operand(left), self.operand(right)
+        first = self.activation if self.operands.is_weight(right) else self.operand
+        return first(left), self.operand(right)
 
 
 def prices(keys: str, *, whole: bool = False) -> Callable[[_Entry], _Entry]:
