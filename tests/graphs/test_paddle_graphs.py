@@ -156,7 +156,8 @@ def test_a_shape_that_does_not_fit_names_the_layer(saved):
 def test_rules_and_ignore(saved):
     folder, block = saved("fixed")[1], 2 * 4 * 64 * 36 * 4
     assert flopcore.count(folder).macs == MACS
-    for ignored in models.Block, "Block", "Block.Conv2D":
+    namesake = type("Block", (nn.Layer,), {})
+    for ignored in models.Block, namesake, "Block", "Block.Conv2D":
         assert flopcore.count(folder, ignore=[ignored]).macs == MACS - block
     for key in nn.Linear, "matmul":
         rules = {key: lambda call: flopcore.Cost(macs=call.output_shapes[0][1])}

@@ -301,7 +301,8 @@ def test_a_damaged_file_is_an_input_error(forms, tmp_path, capfd):
         refused("empty, cut short or not a file")
     path.write_bytes(whole.replace(b"aten.relu.", b"aten.tanh."))
     refused("is damaged")
-    for suffix, content in ("models/model.json", b"{}"), ("weight_0", b"1234"):
+    graph, weights = ("model.json", "program.json"), ("weight_0", "state_dict.pt")
+    for suffix, content in (graph, b"{}"), (weights, b"1234"):
         with zipfile.ZipFile(path, "w") as saved:
             for name, original in members.items():
                 saved.writestr(name, content if name.endswith(suffix) else original)

@@ -24,7 +24,7 @@ try:
 except ImportError:
     from paddle.base import libpaddle as core
 program = core.pir.translate_to_pir(core.ProgramDesc(sys.stdin.buffer.read()))
-core.serialize_pir_program(program, "program.json")
+core.serialize_pir_program(program, "program.json", pir_version=1)
 """
 _PATIENCE_SECONDS = 300
 
@@ -35,7 +35,8 @@ def from_program(program: Any) -> Graph:
     with TemporaryDirectory() as folder:
         path = Path(folder, "program.json")
         try:
-            paddle.base.core.serialize_pir_program(program, str(path))
+            # The version only labels the file, but Paddle 3.0 insists on one.
+            paddle.base.core.serialize_pir_program(program, str(path), pir_version=1)
         except (RuntimeError, ValueError, OSError) as error:
             raise InputError(f"Paddle cannot save this program: {_gist(str(error))}") from error
         return parse(path.read_bytes(), "The program")

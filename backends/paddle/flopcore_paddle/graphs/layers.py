@@ -6,9 +6,8 @@ import re
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
-import paddle
-
 from flopcore._structure import Node, walk
+from flopcore_paddle.graphs.classes import Classes
 from flopcore_paddle.graphs.graph import Block, Graph, Op
 from flopcore_paddle.graphs.weights import VIEWS, Weights
 from flopcore_paddle.operators import CONTRACTIONS
@@ -63,7 +62,7 @@ class GraphLayer:
 class Layers:
     def __init__(self, graph: Graph, weights: Weights, root_type: str) -> None:
         self._weights = weights
-        self._classes = _loaded_classes()
+        self._classes = Classes()
         self._makers = {result.id: op for op in graph.walk() for result in op.results}
         self._first_uses: dict[str, str] = {}
         self.scopes: dict[Op, Scope] = {}
@@ -133,11 +132,11 @@ class Layers:
         """A layer for an operator with weights or MACs: `conv2d_0.w_0` is `conv2d_0`'s."""
         if weights:
             key = _owner(weights[0]) or operator
-            named = self._classes.get(_unnumbered(key).replace("_", ""))
+            named = self._classes.stock_name(_unnumbered(key))
             # A cell's weights are its layer's, and an embedding's may serve an output layer too.
             first_use = self._first_uses.setdefault(key, operator)
-            trusted = named and operator == first_use != "rnn"
-            kind = named.__name__ if named and trusted else _TYPES.get(operator, operator)
+            trusted = operator == first_use != "rnn"
+            kind = named if named and trusted else _TYPES.get(operator, operator)
         elif operator in CONTRACTIONS:
             key = kind = operator
         else:
@@ -159,7 +158,7 @@ class Layers:
             layer = next((known[key] for key in keys if key in known), None)
             # A wrapper around a layer of its own type has the same weights, but is not that layer.
             if layer is None or any(layer is layers[scope[:n]] for n in range(len(scope))):
-                layer = GraphLayer(label.type, self._classes.get(label.type))
+                layer = GraphLayer(label.type, self._classes.named(label.type))
             known |= dict.fromkeys(keys, layer)
             parent.hold(layer, label.stem)
             layers[scope] = layer
@@ -178,13 +177,3 @@ def _owner(weight: Op) -> str:
 
 def _unnumbered(name: str) -> str:
     return re.sub(r"_\d+$", "", name)
-
-
-def _loaded_classes() -> dict[str, type]:
-    """Layer classes by name, and Paddle's own in lower case too. Paddle's come first."""
-    pending: list[type] = [paddle.nn.Layer]
-    for base in pending:
-        pending += type.__subclasses__(base)
-    stock = {name: kind for name, kind in vars(paddle.nn).items() if isinstance(kind, type)}
-    lowered = {name.lower(): kind for name, kind in stock.items()}
-    return {kind.__name__: kind for kind in pending} | stock | lowered

@@ -76,6 +76,8 @@ def _from_export(exported: Any) -> Program:
     program = Program(exported.graph)
     _collect(program, exported.graph_module, exported.graph, "")
     stored = {**exported.state_dict, **exported.constants}
+    # Some releases give a tied weight only one placeholder, but all list it under each name.
+    program.tensors |= {path: it for path, it in stored.items() if isinstance(it, torch.Tensor)}
     signature = exported.graph_signature
     for node, spec in zip(placeholders(exported.graph), signature.input_specs, strict=True):
         if spec.kind.name == "USER_INPUT":
