@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from flopcore._recorder import BACKWARD_PASS, Recorder, Shapes
+from flopcore._snapshot import to_the_end
 from flopcore_torch import replay
 from flopcore_torch.control_flow import PLAIN_FORMS
 from flopcore_torch.functions import (
@@ -89,13 +90,26 @@ class Capture:
         self._unknowns = 0
 
     def __enter__(self) -> Capture:
-        self._function_level.__enter__()
-        self._dispatch_level.__enter__()
+        self._depths = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+        try:
+            self._function_level.__enter__()
+            self._dispatch_level.__enter__()
+        except BaseException:
+            self._leave()
+            raise
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        self._dispatch_level.__exit__(*error)
-        self._function_level.__exit__(*error)
+    def __exit__(self, *_: object) -> None:
+        to_the_end(self._leave)
+
+    def _leave(self) -> None:
+        # By depth, because Ctrl-C can come between any push and its pop.
+        self._suspended = True
+        functions, operators = self._depths
+        while torch._C._len_torch_dispatch_stack() > operators:
+            self._dispatch_level.__exit__()
+        while torch._C._len_torch_function_stack() > functions:
+            self._function_level.__exit__(None, None, None)
 
     @contextmanager
     def unpriced(self) -> Iterator[None]:
