@@ -40,6 +40,24 @@ def test_a_convolutions_rule_goes_by_its_name():
     assert count(model, (1, 1, 2, 2), rules={"conv2d": lambda _: Cost(100)}).macs == 100 + 4
 
 
+@pytest.mark.parametrize("mode", ["auto", "real"])
+def test_a_kernel_far_larger_than_its_input_is_refused(mode):
+    """Paddle itself would corrupt the heap."""
+    with pytest.raises(flopcore.ModelError, match="window of 9"):
+        flopcore.count(nn.Conv2D(3, 4, 9), (1, 3, 4, 4), mode=mode)
+
+
+def test_truth_tests_give_booleans():
+    model = function(lambda x: paddle.where(x.any(1) & x.all(1), x[:, 0], x[:, 1]) * 2)
+    assert count(model, (3, 4)).flops == 3
+
+
+def test_box_decoding():
+    size = paddle.to_tensor([[64, 64]], "int32")
+    decode = function(lambda x: paddle.vision.ops.yolo_box(x, size, [10, 13], 2, 0.01, 32))
+    assert count(decode, (1, 7, 2, 2)).flops == 4 * (25 + 2 * 2)
+
+
 def test_same_padding():
     report = count(nn.Conv2D(3, 4, 3, stride=2, padding="SAME"), (1, 3, 7, 7))
     assert report.macs == 4 * 4 * 4 * 27

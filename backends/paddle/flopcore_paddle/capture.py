@@ -19,6 +19,7 @@ from flopcore_paddle.indexing import without_masks
 from flopcore_paddle.operators import CONTRACTIONS, READ_LENGTHS, describe, is_known
 from flopcore_paddle.operators.call import Call, Priced, specs_in
 from flopcore_paddle.operators.functions import Whole
+from flopcore_paddle.shape_checks import refuse_crashing
 from flopcore_paddle.shape_rules import lacks_kernel
 from flopcore_paddle.shape_run import Answer, ShapeRun, memo_key, recall, remember
 from flopcore_paddle.stand_in import StandIn
@@ -141,6 +142,7 @@ class Capture:
     def _protect(self, name: str, target: Any, arguments: Arguments) -> None:
         if self._state is None:
             return
+        refuse_crashing(arguments.call)
         if target is not None:
             self._state.before_write(target)
         if name.startswith(_STATEFUL) or not is_known(name):

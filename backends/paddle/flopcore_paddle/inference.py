@@ -30,9 +30,10 @@ def infer(function: Callable[..., Any], call: Call) -> Any:
     """The results as `Spec`s, nested as the operator returns them."""
     if getattr(function, "__self__", None) is not core.pir.ops:
         raise Unknown
-    # Integer tensors may be data, or sizes and axes that the program needs as numbers.
+    # Integer tensors may be data, or sizes and axes. They are tried as numbers first, because a
+    # number is refused cleanly where data is wanted, but an axis with no value can abort.
     known = [spec for spec in call.inputs if spec.values is not None]
-    for numbers in ("", "listed", "all", "scalars") if known else ("",):
+    for numbers in ("all", "scalars", "listed", "") if known else ("",):
         try:
             with _scratch_program():
                 return _Trial(call, numbers).run(function)

@@ -8,9 +8,11 @@ from typing import Any
 
 from flopcore import _shapes
 from flopcore._errors import ShapeError
+from flopcore_paddle.inference import Unknown
 from flopcore_paddle.operators.call import Call, Spec, channels_and_size
 
 Check = Callable[[Call], None]
+_DILATIONS_AT = {"conv2d": 5, "conv3d": 6, "depthwise_conv2d": 6}
 
 
 def _inner_sizes(call: Call) -> None:
@@ -30,12 +32,30 @@ def _convolution(groups_at: int, layout_at: int, transposed: bool = False) -> Ch
             raise ShapeError(f"the convolution expects {len(weight.shape)} dimensions")
         if not x.inexact:
             raise TypeError(f"a convolution cannot take {x.dtype}")
+        refuse_crashing(call)
         channels = channels_and_size(x.shape, call.get(layout_at, "data_format"))[0]
         _shapes.convolution_channels(
             channels, weight.shape, call.get(groups_at, "groups"), transposed
         )
 
     return check
+
+
+def refuse_crashing(call: Call) -> None:
+    """A convolution whose output size is negative corrupts memory, so no run may try one."""
+    at = _DILATIONS_AT.get(call.name)
+    if at is None or len(call.args) != 8 or call.args[4] == "SAME":
+        return
+    x, weight, strides, pads, algorithm = call.args[:5]
+    size = channels_and_size(x.shape, call.args[7])[1] if len(x.shape) > 2 else ()
+    if len(pads) == len(size):
+        pads = [pad for pad in pads for _ in range(2)]
+    settings = zip(size, weight.shape[2:], strides, call.args[at], strict=False)
+    for axis, (length, kernel, stride, dilation) in enumerate(settings):
+        padding = 0 if algorithm == "VALID" else sum(pads[2 * axis : 2 * axis + 2])
+        # Paddle rounds toward zero, so a window that is only a little too large still runs.
+        if length + padding - dilation * (kernel - 1) - 1 <= -2 * stride:
+            _shapes.window_count(length, kernel, stride, padding, dilation)
 
 
 def _one_weight_each(expected: int, *weights: Any) -> None:
@@ -113,6 +133,11 @@ def _axes(call: Call) -> None:
         _shapes.axis_index(axis, len(call.tensor(0, "x").shape))
 
 
+def _squeeze(call: Call) -> None:
+    if any(spec.values is None for spec in call.inputs[1:]):
+        raise Unknown
+
+
 def _running_total(call: Call) -> None:
     if not call.get(2, "flatten"):
         _axis(call)
@@ -135,6 +160,7 @@ CHECKS: dict[str, Check] = {
     "expand": _expand,
     "reshape": _reshape,
     **dict.fromkeys(["softmax", "log_softmax"], _axis),
+    "squeeze": _squeeze,
     "flip": _axes,
     "cumsum": _running_total,
 }

@@ -29,6 +29,7 @@ _NEED_VALUES = frozenset(
     words("""nonzero masked_select unique unique_consecutive bincount nms matrix_nms multiclass_nms3
     generate_proposals distribute_fpn_proposals collect_fpn_proposals segment_pool run_program
     repeat_interleave_with_tensor_index class_center_sample viterbi_decode ctc_align lstsq print
+    slogdet
     _run_custom_op _run_python_op""")
 )
 
@@ -44,7 +45,9 @@ def predict(function: Function, call: Call) -> Any:
         return rule(call)
     if name in _NEED_VALUES or any(spec.density != 1 and "sparse" in name for spec in call.inputs):
         raise Unknown
-    return shortcut(name, call) or infer(function, call)
+    result = shortcut(name, call) or infer(function, call)
+    # Inference gives these their operand's dtype.
+    return result._replace(dtype="bool") if name in ("all", "any", "equal_all") else result
 
 
 def _broadcast(function: Function, call: Call) -> Spec:
@@ -77,7 +80,9 @@ def lacks_kernel(error: BaseException) -> bool:
 def _product(x: Spec, y: Spec, flip_x: bool = False, flip_y: bool = False) -> Spec:
     autocast = paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0
     complex_one = [spec.dtype for spec in (x, y) if spec.operand.complex]
-    if x.dtype != y.dtype and not (complex_one or (autocast and x.inexact and y.inexact)):
+    # The kernel casts an integer right operand.
+    mixable = complex_one or (x.inexact and (autocast or not y.inexact))
+    if x.dtype != y.dtype and not mixable:
         raise TypeError(f"{x.dtype} and {y.dtype} cannot be multiplied")
     left, right = (
         (*spec.shape[:-2], *spec.shape[:-3:-1]) if flip else spec.shape

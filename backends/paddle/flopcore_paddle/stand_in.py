@@ -91,7 +91,7 @@ class StandIn:
     def is_dense(self) -> bool:
         return True
 
-    _is_initialized = is_dense
+    _is_initialized = is_contiguous = is_dense
 
     def element_size(self) -> int:
         return int(paddle.empty([0], self.dtype).element_size())

@@ -33,14 +33,15 @@ sigmoid silu softplus softshrink softsign stanh tanh logsigmoid swish tanh_shrin
 sparse_relu sparse_relu6 sparse_leaky_relu sparse_tanh
 """
 # `nn.BatchNorm(act=...)` runs these.
-LEGACY_ACTIVATIONS = [
-    f"legacy_{name}"
-    for name in words("""brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid
-    silu softplus softsign swish tanh""")
-]
+_LEGACY = """
+brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid silu softplus
+softsign swish tanh
+"""
+LEGACY_ACTIVATIONS = [f"legacy_{name}" for name in words(_LEGACY)]
 _RENAMED = {
-    "swish": "silu", "logsigmoid": "log_sigmoid", "tanh_shrink": "tanhshrink", "thresholded_relu": "threshold",
-    "brelu": "hardtanh", "hard_sigmoid": "hardsigmoid", "hard_swish": "hardswish",
+    "swish": "silu", "logsigmoid": "log_sigmoid", "tanh_shrink": "tanhshrink",
+    "thresholded_relu": "threshold", "brelu": "hardtanh", "hard_sigmoid": "hardsigmoid",
+    "hard_swish": "hardswish",
 }  # fmt: skip
 _REDUCTIONS = """
 sum mean mean_all max min amax amin prod nansum argmax argmin max_with_index min_with_index cumsum
