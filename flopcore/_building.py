@@ -85,6 +85,6 @@ def did_you_mean(word: str, known: Collection[str], spell: Callable[[str], str] 
         near = [wanted]
     else:
         longer = [name for name in by_plain if len(wanted) > 2 and name.startswith(wanted)]
-        near = [*get_close_matches(wanted, by_plain, cutoff=0.7), *sorted(longer, key=len)]
+        near = [*sorted(longer, key=len), *get_close_matches(wanted, by_plain, cutoff=0.7)]
     names = [spell(by_plain[name]) for name in dict.fromkeys(near)][:3]
     return f" Did you mean {' or '.join(names)}?" if names else ""

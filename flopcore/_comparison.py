@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from flopcore._counting import announce, count
 from flopcore._errors import InputError
+from flopcore._inputs import Blank, Inputs
+from flopcore._names import is_code
 from flopcore._printable import Printable
 from flopcore._report import Layer, Report
 from flopcore._saved import is_saved_report, load_report
@@ -45,7 +47,8 @@ class Comparison(Printable):
     @cached_property
     def rows(self) -> tuple[Row, ...]:
         """The layers that have MACs or parameters of their own, compared on those two."""
-        from flopcore._parts import is_equal, pair_up, reason
+        from flopcore._parts import is_equal, pair_up
+        from flopcore._reasons import reason
         from flopcore._regrouping import regroup
 
         rows = []
@@ -88,6 +91,10 @@ class Comparison(Printable):
             "right": self._right._data(),
         }
 
+    def __bool__(self) -> bool:
+        # Or `assert compare(...)` would always pass.
+        return self.equal
+
     def __repr__(self) -> str:
         status = "equal" if self.equal else "different"
         if not (self._left.complete and self._right.complete):
@@ -101,8 +108,8 @@ def compare(left: Any, right: Any, shape: Any = None, **options: Any) -> Compari
     Args:
         left: A model, a model's name, a report, or the path of a saved report.
         right: The same.
-        shape: The input for each side that has to be counted, as for `count`. Against a report,
-            a built model takes that report's input shapes by default.
+        shape: The input for each side that has to be counted, as for `count`. By default, a
+            model that is built or named by its code takes the shapes of a report or a zoo model.
         **options: Any other argument of `count`. `model_options` goes to the named models.
 
     Raises:
@@ -124,14 +131,15 @@ def compare(left: Any, right: Any, shape: Any = None, **options: Any) -> Compari
         for report in reports:
             announce(report, (), strict=True)
     named = any(map(_is_name, sides))
-    for index, side in enumerate(sides):
-        if isinstance(side, Report):
+    borrows = {"shape", "args", "kwargs"}.isdisjoint(given) and not all(map(needs_shape, sides))
+    for index in sorted((0, 1), key=lambda index: needs_shape(sides[index])):
+        if isinstance(side := sides[index], Report):
             continue
         own: dict[str, Any] = options | (
             {"model_options": None} if named and not _is_name(side) else {}
         )
-        if reports and not _is_name(side) and {"shape", "args", "kwargs"}.isdisjoint(given):
-            shape = _shapes_of(reports[0])
+        if borrows and needs_shape(side):
+            shape = inputs_like(sides[1 - index])
         sides[index] = count(side, shape, **own)
     return Comparison(*sides)
 
@@ -153,9 +161,14 @@ def _is_name(model: Any) -> bool:
     return isinstance(model, (str, os.PathLike))
 
 
-def _shapes_of(report: Report) -> Any:
-    """The `shape` that gives inputs like the report's, or None if no one value can."""
-    named = {name: shape for name, shape, _ in report._inputs if name}
-    if not named:
-        return [shape for _, shape, _ in report._inputs] or None
-    return named if len(named) == len(report._inputs) else None
+def needs_shape(side: Any) -> bool:
+    """Whether it is a built model or a user's code, which have no default shape as a rule."""
+    return is_code(os.fsdecode(side)) if _is_name(side) else not isinstance(side, Report)
+
+
+def inputs_like(report: Report) -> Inputs | None:
+    """The `shape` that gives inputs like the report's, or None if a keyword held several."""
+    positional = tuple(Blank(shape) for name, shape, _ in report._inputs if not name)
+    named = {name: Blank(shape) for name, shape, _ in report._inputs if name}
+    inputs = Inputs(positional, named)
+    return inputs if inputs and len(inputs.items()) == len(report._inputs) else None

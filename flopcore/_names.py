@@ -75,7 +75,8 @@ def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
             require(prefix, "all")
         return _call(framework, "zoo", function, rest, options, _precision(dtype))
     if is_on_hub(name):
-        return _from_hub(name.removeprefix("hf:"), options)
+        precision = {"dtype": built_in} if (built_in := _precision(dtype)) else {}
+        return _from_hub(name.removeprefix("hf:"), precision | options)
     if "://" in name:
         # Not repeated, since a URL may hold a password.
         raise InputError(f"The only URLs that name a model are huggingface.co's. {_FORMS}")
@@ -88,7 +89,7 @@ def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
 
 
 def _precision(dtype: Any) -> str | None:
-    """The floating type to build a zoo model in, since it could not take such inputs otherwise."""
+    """The floating type to build a named model in, or it could not take such inputs."""
     each = dtype.values() if isinstance(dtype, Mapping) else dtype
     each = each if isinstance(dtype, (Mapping, list, tuple)) else [dtype]
     names = {dtype_name(one) for one in each if one is not None}
@@ -145,6 +146,8 @@ def _not_a_model(name: str, path: Path) -> str:
         return f"Say which model of the file to count: {name}:NAME.{_user_code.offer(path)}"
     if suffix == ".json":
         return f"{name} is not an exported model. If it is a saved report, use flopcore.load."
+    if suffix in (".html", ".htm", ".csv", ".md", ".tex", ".txt"):
+        return f"{name} is not a model, and a report can be read back only from JSON."
     if suffix in _WEIGHT_FILES:
         return (
             f"{name} is a checkpoint, which flopcore does not open. Name the code that builds "
@@ -160,6 +163,10 @@ def _unknown(name: str, path: Path) -> str:
         return f"There is no file {name}."
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         return f"There is no file or folder {name}. For a model on the hub, write hf:{name}"
+    place, _, attribute = name.replace("::", ":").replace(":", ".").rpartition(".")
+    # A capital tells a class from timm's tags, as in resnet50.a1_in1k.
+    if ("::" in name or attribute[:1].isupper()) and is_code(f"{place}:{attribute}"):
+        return f"Unknown model {name!r}. Did you mean {place}:{attribute}?"
     if re.fullmatch(r"\w[\w.-]*", name):
         return (
             f"Say where the model {name!r} comes from: torchvision:{name}, timm:{name}, "

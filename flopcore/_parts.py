@@ -1,26 +1,29 @@
-"""The parts of two reports that a comparison lines up, and why two of them differ."""
+"""The parts of two reports that a comparison lines up."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import takewhile
 
 from flopcore._alignment import Features, align
 from flopcore._report import Layer, Report
 from flopcore._tree import Branch, grow
-from flopcore.render.units import shapes_text
 
 # What it costs to pair parts that differ in: MACs or parameters, operation, parameters, settings.
 # Together they are below two gaps, so that a replaced layer is one row.
 _WEIGHTS = (11, 5, 2, 1)
 _GAP = 10
-_SIZE_TRAITS = ("output size", "rows")
+# Operations that one side may run whole, and the other as up to so many layers in a row.
+_COMPOUND = ("attention", "rnn", "gru", "lstm")
+_LONGEST_RUN = 16
 
 
 @dataclass(eq=False)
 class Part:
-    """A layer's own work and weights, or a whole attention layer's."""
+    """A layer's own work and weights, or those of several layers that do one thing."""
 
     branch: Branch
     params: int
@@ -43,6 +46,14 @@ class Part:
         return self.macs, self.params
 
     @property
+    def operation(self) -> str | None:
+        return self.traits.get("operation")
+
+    @property
+    def compound(self) -> bool:
+        return self.operation in _COMPOUND
+
+    @property
     def placed(self) -> bool:
         """Nothing tells when a parent's weights, or a never-called layer's, were used."""
         return bool(self.macs or (self.step and not self.branch.children))
@@ -50,7 +61,7 @@ class Part:
     def features(self) -> Features:
         settings = tuple(sorted(self.traits.items()))
         # A part without a place must not pull the alignment towards itself.
-        return (self.size, self.placed), self.traits.get("operation"), self.params, settings
+        return (self.size, self.placed), self.operation, self.params, settings
 
 
 Pair = tuple[Part | None, Part | None]
@@ -70,6 +81,14 @@ def pair_up(left: Report, right: Report) -> list[Pair]:
         sorted(_parts(report, attention), key=lambda part: (not part.step, part.step))
         for report in (left, right)
     )
+    pairs = _aligned(lefts, rights)
+    differing = [pair for pair in pairs if not is_equal(pair)]
+    lone = {part for pair in differing for part in pair}
+    sides = _with_runs_joined(lefts, rights, lone), _with_runs_joined(rights, lefts, lone)
+    return pairs if sides == (lefts, rights) else _aligned(*sides)
+
+
+def _aligned(lefts: list[Part], rights: list[Part]) -> list[Pair]:
     features = ([part.features() for part in parts] for parts in (lefts, rights))
     return [
         (None if i is None else lefts[i], None if j is None else rights[j])
@@ -77,12 +96,46 @@ def pair_up(left: Report, right: Report) -> list[Pair]:
     ]
 
 
+def _with_runs_joined(ours: list[Part], theirs: list[Part], lone: set[Part | None]) -> list[Part]:
+    """`ours`, with one part for each run that has the MACs of a lone compound part of `theirs`."""
+    wanted = {part.macs: part.operation for part in theirs if part.compound and part in lone}
+    result: list[Part] = []
+    start = 0
+    while wanted and start < len(ours):
+        run: list[Part] = []
+        part, length = ours[start], 1
+        for following in takewhile(lambda one: one.macs, ours[start : start + _LONGEST_RUN]):
+            run.append(following)
+            operation = wanted.get(sum(one.macs for one in run))
+            if operation and len(run) > 1 and _spells(run, operation) and lone.intersection(run):
+                part, length = joined(run, operation), len(run)
+                break
+        result.append(part)
+        start += length
+    return result or ours
+
+
+def _spells(run: list[Part], operation: str) -> bool:
+    """Whether the parts could be that operation written out, and not just as costly by chance."""
+    if operation == "attention":
+        # Its two products use no weights, so no plain linear layer does them.
+        return any(
+            part.branch.children or not part.params or len(part.contractions) > 1
+            for part in run
+            if part.macs
+        )
+    return all(
+        part.operation == operation or (part.operation == "matmul" and part.layer.calls > 1)
+        for part in run
+    )
+
+
 def _parts(report: Report, attention: set[tuple[int, int]]) -> Iterator[Part]:
     pending = [grow(report.layers)]
     while pending:
         branch = pending.pop()
         if _is_attention(branch, attention):
-            part = _whole_part(branch)
+            part = joined([own_part(inner) for inner in branch.walk()], "attention")
         else:
             part = own_part(branch)
             pending += reversed(branch.children)
@@ -99,6 +152,7 @@ def _is_attention(branch: Branch, sizes: set[tuple[int, int]]) -> bool:
         (layer.macs, layer.params) in sizes
         and all(child.layer.macs < layer.macs for child in branch.children)
         and sum(len(inner.layer._contractions) for inner in branch.walk()) > 1
+        and _spells([own_part(inner) for inner in branch.walk()], "attention")
     )
 
 
@@ -117,78 +171,31 @@ def own_part(branch: Branch) -> Part:
     )
 
 
-def _whole_part(branch: Branch) -> Part:
-    parts = [own_part(inner) for inner in branch.walk()]
+def joined(parts: Sequence[Part], operation: str | None = None) -> Part:
+    """One part for all of `parts`, under the name of the innermost layer that holds them."""
 
     def total(name: str) -> int:
         return sum(getattr(part, name) or 0 for part in parts)
 
     trained = parts[0].backward_macs is not None
-    bias = {"bias": "yes"} if any("bias" in part.traits for part in parts) else {}
-    steps = [part.step for part in parts if part.macs] or [parts[0].step]
+    traits = {"operation": operation} if operation else {}
+    if any("bias" in part.traits for part in parts):
+        traits["bias"] = "yes"
     return Part(
-        branch,
+        reduce(_common_holder, (part.branch for part in parts)),
         total("params"),
         total("macs"),
         total("flops"),
         total("backward_macs") if trained else None,
         total("backward_flops") if trained else None,
-        {"operation": "attention", **bias},
+        traits,
         sum((Counter(part.contractions) for part in parts), Counter()),
-        min(steps),
+        min((part.step for part in parts if part.macs), default=parts[0].step),
     )
 
 
-def reason(pair: Pair) -> str:
-    """Why the two differ, in a few words; empty if they do not."""
-    left, right = pair
-    if left is None or right is None:
-        return f"only on the {'left' if left else 'right'}"
-    if is_equal(pair):
-        return ""
-    words = [f"{name} {one} vs {other}" for name, one, other in _differences(left, right)]
-    if not words:
-        figures = zip(("MACs", "parameters"), left.size, right.size, strict=True)
-        words = [f"{name} {one:,} vs {other:,}" for name, one, other in figures if one != other]
-    return "; ".join(words).replace("×", "x").replace("→", "->")
-
-
-def _differences(left: Part, right: Part) -> list[tuple[str, str, str]]:
-    ours, theirs = _settings(left), _settings(right)
-    if not (left.step and right.step):
-        names = ["calls", "parameters"]
-        ours["parameters"], theirs["parameters"] = f"{left.params:,}", f"{right.params:,}"
-    elif ours["operation"] != theirs["operation"]:
-        names = ["operation"]
-    else:
-        names = [name for name in ours if name in theirs]
-    found = {name: (ours[name], theirs[name]) for name in names if ours[name] != theirs[name]}
-    # Shapes follow from channels and features, so they are given only where they are the news.
-    if left.step and right.step and (not found or found.keys() & _SIZE_TRAITS):
-        shapes = _shapes(left, right)
-        if shapes:
-            found = {name: found[name] for name in found if name not in _SIZE_TRAITS} | shapes
-    return [(name, *values) for name, values in found.items()]
-
-
-def _settings(part: Part) -> dict[str, str]:
-    layer = part.layer
-    tied = not part.branch.children and layer.params > layer.own_params
-    return {
-        "operation": part.traits.get("operation", "none"),
-        **part.traits,
-        "bias": part.traits.get("bias", "no"),
-        "calls": str(layer.calls),
-        "tied weights": "yes" if tied else "no",
-    }
-
-
-def _shapes(left: Part, right: Part) -> dict[str, tuple[str, str]]:
-    # A parent's shapes are not those of its own work, unless that is all its work.
-    if any(part.macs != part.layer.macs for part in (left, right)):
-        return {}
-    for side in ("output", "input"):
-        one, other = (getattr(part.layer, f"{side}_shapes")[:1] for part in (left, right))
-        if one and other and one != other:
-            return {f"{side} shapes": (shapes_text(one), shapes_text(other))}
-    return {}
+def _common_holder(one: Branch, other: Branch) -> Branch:
+    while one is not other:
+        shallow, deep = sorted((one, other), key=lambda branch: branch.depth)
+        one, other = shallow, deep.parent or shallow
+    return one

@@ -8,12 +8,12 @@ within a layer's own work, so that order is not compared.
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 
-from flopcore._parts import Pair, Part, is_equal, own_part
+from flopcore._parts import Pair, Part, is_equal, joined, own_part
 from flopcore._tree import Branch
 
 # How many unsuitable parts a search passes over, which keeps unrelated models quick to compare.
@@ -22,8 +22,10 @@ _PATIENCE = 64
 
 def regroup(pairs: list[Pair]) -> list[Pair]:
     """`pairs`, with each parent that matches several layers split into one piece for each."""
-    mirrored = [(right, left) for left, right in _split_left(pairs)]
-    return [(left, right) for right, left in _split_left(mirrored)]
+    # Each step sees each side as the left in turn. Whole matches go first.
+    for step in (_split_left, _split_left, _narrow_down_left, _narrow_down_left):
+        pairs = [(right, left) for left, right in step(pairs)]
+    return pairs
 
 
 def _split_left(pairs: list[Pair]) -> list[Pair]:
@@ -38,13 +40,53 @@ def _split_left(pairs: list[Pair]) -> list[Pair]:
             if spent.isdisjoint(group) and (partners := pool.take(group)):
                 spent.update(group)
                 pieces |= _pieces(group, partners)
+    return _rebuilt(pairs, spent, {right: [(piece, right)] for right, piece in pieces.items()})
+
+
+def _narrow_down_left(pairs: list[Pair]) -> list[Pair]:
+    """Where a parent matches several layers only in part, leave one differing row, not many."""
+    differing = [pair for pair in pairs if not is_equal(pair)]
+    pool = _Pool([right for _, right in differing if right and right.macs])
+    facing = {right: left for left, right in pairs if right}
+    # What takes the place of each right part, and the left parts that have moved there.
+    rows: dict[Part | None, list[Pair]] = {}
+    spent: set[Part | None] = {None}
+    for host, _ in differing:
+        if not (host and (partners := pool.take_some(host))):
+            continue
+        spent.add(host)
+        rest = _rest(host, partners)
+        if not rest.macs:
+            # Every product matches, and nothing tells whose weights differ.
+            rows |= {partner: [] for partner in partners}
+            rows[partners[0]] = [(host, joined(partners))]
+            continue
+        pieces = _pieces([host], [*partners, rest])
+        rows |= {partner: [(pieces[partner], partner)] for partner in partners}
+        odd = replace(pieces[rest], traits={}, contractions=rest.contractions)
+        changed = pool.take_beside(partners, lambda part: facing[part] in spent)
+        rows.setdefault(changed or partners[-1], []).append((odd, changed))
+    return _rebuilt(pairs, spent, rows)
+
+
+def _rest(host: Part, partners: list[Part]) -> Part:
+    """What is left of `host` without the work and weights of `partners`."""
+    contractions = Counter(host.contractions)
+    for partner in partners:
+        contractions -= Counter(partner.contractions)
+    macs = host.macs - sum(part.macs for part in partners)
+    params = host.params - sum(part.params for part in partners)
+    return replace(host, macs=macs, params=params, contractions=contractions)
+
+
+def _rebuilt(
+    pairs: list[Pair], spent: set[Part | None], rows: dict[Part | None, list[Pair]]
+) -> list[Pair]:
+    """`pairs` without the left parts in `spent`, and with `rows` in place of their right parts."""
     result: list[Pair] = []
     for left, right in pairs:
         left = None if left in spent else left
-        if right in pieces:
-            result += [(left, None), (pieces[right], right)]
-        else:
-            result.append((left, right))
+        result += [(left, None), *rows[right]] if right in rows else [(left, right)]
     return [pair for pair in result if any(pair)]
 
 
@@ -77,10 +119,11 @@ class _Pool:
     """The other side's parts that have no equal partner, by their largest contraction."""
 
     def __init__(self, parts: list[Part]) -> None:
+        self.parts = parts
         self.order = {part: index for index, part in enumerate(parts)}
         self.by_size: dict[int, dict[Part, None]] = defaultdict(dict)
         for part in parts:
-            self.by_size[max(part.contractions, default=0)][part] = None
+            self._alike(part)[part] = None
 
     def take(self, group: list[Part]) -> list[Part]:
         """Remove and return the parts that together equal `group`; none if there are none."""
@@ -96,9 +139,32 @@ class _Pool:
         # One layer against one, both with a known place in the run, is a layer that has moved.
         if host.macs and len(partners) == len(group) == 1:
             return []
-        for part in partners:
-            del self.by_size[max(part.contractions, default=0)][part]
-        return sorted(partners, key=self.order.__getitem__)
+        return self._removed(partners)
+
+    def take_some(self, host: Part) -> list[Part]:
+        """Remove and return two or more parts whose products are among the host's, or none."""
+        if host.compound or host.layer.calls > 1 or sum(host.contractions.values()) < 2:
+            return []
+        partners = self._with_contractions(host)
+        rest = _rest(host, partners)
+        possible = rest.macs == 0 or (rest.macs > 0 and rest.params >= 0)
+        return self._removed(partners) if len(partners) > 1 and possible else []
+
+    def take_beside(self, partners: list[Part], is_free: Callable[[Part], bool]) -> Part | None:
+        """Remove and return the first free part among or next to `partners`, if there is one."""
+        first, last = self.order[partners[0]], self.order[partners[-1]]
+        for part in self.parts[max(first - 1, 0) : last + 2]:
+            if part in self._alike(part) and is_free(part):
+                return self._removed([part])[0]
+        return None
+
+    def _alike(self, part: Part) -> dict[Part, None]:
+        return self.by_size[max(part.contractions, default=0)]
+
+    def _removed(self, parts: list[Part]) -> list[Part]:
+        for part in parts:
+            del self._alike(part)[part]
+        return sorted(parts, key=self.order.__getitem__)
 
     def _with_contractions(self, host: Part) -> list[Part]:
         wanted = dict(host.contractions)

@@ -133,6 +133,9 @@ class Report(Printable):
             layer = self._by_path[step]
         return layer
 
+    # Or Python would try the paths 0, 1 and so on. The layers are in `layers`.
+    __iter__ = None
+
     def __contains__(self, path: str) -> bool:
         try:
             self[path]

@@ -48,7 +48,11 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def load_report(path: FilePath) -> Report:
-    saved = load(path)
+    return one_report(path, load(path))
+
+
+def one_report(path: FilePath, saved: Any) -> Report:
+    """`saved`, which was loaded from `path`, unless it is another kind of result."""
     if not isinstance(saved, Report):
         kind = "summary of several models" if isinstance(saved, list) else saved._data()["kind"]
         raise InputError(f"{path} holds a {kind}; the report of one model is needed here.")

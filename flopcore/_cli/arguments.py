@@ -16,6 +16,7 @@ from flopcore._cli import values
 from flopcore._cli.status import BUDGETS
 from flopcore._errors import InputError
 from flopcore._inputs import Blank, Inputs
+from flopcore._names import is_code
 from flopcore._writing import as_path
 from flopcore.render.formats import FORMATS, format_of
 
@@ -149,6 +150,9 @@ def _glued(argv: Sequence[str]) -> list[str]:
 
 
 def _checked(options: Namespace) -> Namespace:
+    for name in options.models:
+        if re.fullmatch(r"[\d,x]*\d[,)\]]?", name) and not os.path.exists(name):
+            raise InputError(f"{name!r} is not a model. Write a shape as --shape 1,3,224,224.")
     if options.command == "compare" and len(options.models) != 2:
         raise InputError(f"compare takes two models; got {len(options.models)}.")
     if options.prompt or options.new_tokens:
@@ -165,6 +169,10 @@ def _checked(options: Namespace) -> Namespace:
     options.dtype = _dtype(options.dtype or [], [name for name, _ in shapes])
     options.set = dict(options.set or ())
     options.output = None if options.output in (None, "-") else _destination(options.output)
+    for name in options.models if options.output else ():
+        file = name.rpartition(":")[0] if is_code(name) else name
+        if os.path.realpath(as_path(file)) == os.path.realpath(options.output):
+            raise InputError(f"-o would overwrite {file}, which is one of the models.")
     if not options.format:
         options.format = _format(options.output) if options.output else "text"
     return options

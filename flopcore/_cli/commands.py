@@ -10,13 +10,12 @@ from typing import Any
 
 from flopcore._cli import streams
 from flopcore._cli.messages import label
-from flopcore._comparison import Comparison, _shapes_of
+from flopcore._comparison import Comparison, inputs_like
 from flopcore._counting import count
 from flopcore._errors import FlopcoreError, InputError, ModelError
 from flopcore._generation import count_generation
 from flopcore._names import is_code, is_on_hub
-from flopcore._report import Report
-from flopcore._saved import is_saved_report, load
+from flopcore._saved import is_saved_report, load, one_report
 from flopcore._user_code import as_a_script
 
 _COUNTING_OPTIONS = ("shape", "dtype", "set", "mode", "training", "prompt")
@@ -34,7 +33,7 @@ def run(options: Namespace) -> Any:
     for name in sorted(waiting, key=is_code) if comparing else waiting:
         shape = options.shape or None
         if comparing and shape is None and results and is_code(name):
-            shape = _shapes_of(*results.values())
+            shape = inputs_like(*results.values())
         with streams.progress(f"Counting {label(name)}"), _blaming(name, len(names) > 1):
             results[name] = _count(name, shape, options)
     if comparing:
@@ -52,13 +51,9 @@ def _saved(name: str, options: Namespace) -> Any:
         if Path(name).name == "config.json":
             raise InputError(f"{error} For a Hugging Face model, write hf:{name}") from error
         raise
-    fits = isinstance(saved, Report) or (
-        options.command == "count" and (len(options.models) == 1 or isinstance(saved, list))
-    )
-    if not fits:
-        kind = "summary of several models" if isinstance(saved, list) else saved._data()["kind"]
-        raise InputError(f"{name} holds a {kind}; the report of one model is needed here.")
-    return saved
+    if options.command == "count" and (len(options.models) == 1 or isinstance(saved, list)):
+        return saved
+    return one_report(name, saved)
 
 
 def _count(name: str, shape: Any, options: Namespace) -> Any:

@@ -119,6 +119,7 @@ def test_a_real_run_gets_weights_and_leaves_no_trace(name, capfd):
         ("timm:vit_base_patch16_22", None, "Did you mean timm:vit_base_patch16_224"),
         ("timm:hf-hub:timm/resnet18", None, "timm has no model"),
         ("timm:resnet18.nothing", None, "Cannot build timm:resnet18.nothing.*tag"),
+        ("timm:vit_base", None, "Did you mean timm:vit_base_"),
         ("paddle:resnt18", None, "Did you mean paddle:resnet18"),
         ("torchvison:resnet50", None, r"Did you mean torchvision:resnet50\?"),
         ("torch:resnet50", None, r"Did you mean torchvision:resnet50\?"),

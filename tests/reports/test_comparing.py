@@ -9,6 +9,7 @@ import flopcore
 from flopcore import _alignment
 from flopcore._comparison import compare
 from flopcore.formulas.elementwise import Elementwise
+from flopcore.formulas.linear import Product
 from tests.reports.samples import Toy, attention, chain, conv, linear, relu, report_of, scale
 
 
@@ -74,6 +75,7 @@ def test_equal_totals_are_not_enough():
         (linear(), linear(rows=3), "output shapes 1x8 vs 3x8"),
         (linear(), conv(), "operation matmul vs conv"),
         (scale(8), scale(4), "parameters 16 vs 8"),
+        (scale(), linear(), "type Scale vs Linear"),
     ],
 )
 def test_a_changed_layer_is_one_row_that_says_why(left, right, reason):
@@ -114,6 +116,61 @@ def test_attention_is_one_row_packed_or_not(type):
     assert [(row.left.name, row.right.name, row.equal) for row in comparison.rows] == [
         ("0", "0.0", True)
     ]
+
+
+def written_out(bias=True):
+    """The work of `attention()`, as six layers in a row."""
+    products = [Toy("MatMul", steps=[Product(8, 4, 4)]) for _ in range(2)]
+    projections = [linear(rows=4, bias=bias) for _ in range(4)]
+    return [*projections[:3], *products, projections[3]]
+
+
+@pytest.mark.parametrize("swap", [False, True])
+def test_attention_is_one_row_without_a_layer_of_its_own(swap):
+    sides = chain(attention(), scale(), attention()), chain(*written_out(), scale(), *written_out())
+    comparison = compared(*(sides[::-1] if swap else sides))
+    assert [row.equal for row in comparison.rows] == [True] * 3
+
+
+def test_written_out_attention_that_differs_is_one_row():
+    comparison = compared(chain(attention(), conv()), chain(chain(*written_out(False)), conv()))
+    assert differences(comparison) == [("0", "0", "bias yes vs no")]
+
+
+def test_layers_that_only_cost_as_much_as_attention_are_not_attention():
+    # 1,280 MACs and 288 parameters, as the attention has.
+    port = chain(linear(8, 28, bias=False, rows=4), linear(8, 8, bias=False, rows=6))
+    comparison = compared(chain(attention()), port)
+    assert comparison._left.macs == comparison._right.macs
+    assert comparison._left.params == comparison._right.params
+    assert not comparison.equal
+
+
+@pytest.mark.parametrize("swap", [False, True])
+@pytest.mark.parametrize(
+    ("middle", "rows", "reason"),
+    [
+        ([linear(5, 7), linear(2, 2)], 4, "only on the right"),
+        ([linear(5, 9)], 3, "MACs 35 vs 45; parameters 42 vs 54"),
+        ([linear(5, 7, bias=False)], 1, "parameters 222 vs 215"),
+    ],
+)
+def test_one_change_among_functions_is_one_row(middle, rows, reason, swap):
+    sides = chain(conv(), linear(5, 7), linear(8, 4)), functional(conv(), *middle, linear(8, 4))
+    comparison = compared(*(sides[::-1] if swap else sides))
+    assert len(comparison.rows) == rows
+    [(_, _, found)] = differences(comparison)
+    assert swap or found == reason
+
+
+def test_a_layer_of_several_products_is_not_described_by_its_first():
+    comparison = compared(linear(bias=False), functional(linear(bias=False), linear(8, 2)))
+    assert differences(comparison) == [("", "", "products 1 vs 2")]
+
+
+def test_a_comparison_is_true_only_if_it_is_equal():
+    assert compared(conv(), conv())
+    assert not compared(conv(), linear())
 
 
 def test_a_function_on_the_parent_takes_its_place_in_the_run():
@@ -177,7 +234,8 @@ def test_layers_that_never_ran_come_last_in_any_order():
 def test_models_without_rows_are_equal():
     comparison = compared(relu(), chain(relu(), relu()))
     assert comparison.equal
-    assert "Equal" in str(comparison)
+    assert str(comparison).endswith("Equal: neither side has MACs or parameters.")
+    assert "Left layer" not in str(comparison)
 
 
 def test_an_incomplete_count_shows_in_the_verdict():
@@ -225,11 +283,11 @@ def test_options_that_cannot_act_are_refused():
 
 
 def _random_model(generator, depth=0):
-    leaves = [linear, scale, relu, attention, lambda: linear(8, 4)]
+    leaves = [linear, scale, relu, attention, lambda: linear(8, 4), lambda: chain(*written_out())]
     if depth > 2 or (depth and generator.random() < 0.6):
         return generator.choice(leaves)()
     children = {str(n): _random_model(generator, depth + 1) for n in range(generator.randrange(4))}
-    own = [generator.choice(leaves[:3])() for _ in range(generator.randrange(3))]
+    own = [generator.choice([*leaves[:3], leaves[4]])() for _ in range(generator.randrange(5))]
     model = functional(*own, children=children)
     model.steps += [key for key in children for _ in range(generator.choice([0, 1, 1, 1, 2]))]
     generator.shuffle(model.steps)
@@ -245,6 +303,7 @@ def test_rows_account_for_everything_exactly_once():
         assert all(bool(row._reason) != row.equal for row in comparison.rows)
         for side, report in enumerate(reports):
             parts = [row._pair[side] for row in comparison.rows if row._pair[side]]
+            assert min((min(part.size) for part in parts), default=0) >= 0
             assert sum(part.macs for part in parts) == report.macs
             assert sum(part.params for part in parts) == report.params
 

@@ -61,6 +61,31 @@ def test_built_in_attention_is_one_equal_row():
     assert comparison.equal
 
 
+def test_attention_with_the_batch_on_another_axis_says_so():
+    layers = torch.nn.MultiheadAttention(8, 2), paddle.nn.MultiHeadAttention(8, 2)
+    assert "which axis is the batch" in str(flopcore.compare(*layers, [(2, 5, 8)] * 3))
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"bidirectional": True}, "directions 2 vs 1"),
+        ({"num_layers": 2}, "layers 2 vs 1"),
+        ({"proj_size": 3}, "projection 3 vs 0"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_recurrent_layers_say_how_they_differ(settings, reason):
+    layers = torch.nn.LSTM(4, 6, batch_first=True, **settings), paddle.nn.LSTM(4, 6)
+    assert str(flopcore.compare(*layers, (2, 5, 4))).endswith(f"({reason}).")
+
+
+def test_a_recurrent_layer_equals_its_cells():
+    original = torch.nn.GRU(4, 6, batch_first=True, bidirectional=True)
+    port = paddle.nn.BiRNN(paddle.nn.GRUCell(4, 6), paddle.nn.GRUCell(4, 6))
+    assert [row.equal for row in flopcore.compare(original, port, (2, 5, 4)).rows] == [True]
+
+
 class FunctionalPort(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -96,6 +121,17 @@ def test_a_model_takes_the_shapes_of_a_saved_report(tmp_path):
     other = flopcore.compare(torch.nn.Linear(4, 6), tmp_path / "port.json", (2, 4))
     assert not other.equal
     assert "inputs of different shapes" in str(other)
+
+
+def test_a_model_takes_positional_and_keyword_shapes_from_a_report():
+    model = torch.nn.Bilinear(3, 4, 5)
+    report = flopcore.count(model, (2, 3), kwargs={"input2": torch.ones(2, 4)})
+    assert flopcore.compare(model, report).equal
+
+
+def test_a_model_takes_the_default_shape_of_a_zoo_model():
+    assert flopcore.compare(paddle.vision.models.LeNet(), "paddle:LeNet").equal
+    assert flopcore.compare("paddle.vision.models:LeNet", "paddle:LeNet").equal
 
 
 def test_options_reach_both_counts():
