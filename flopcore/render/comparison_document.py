@@ -20,6 +20,7 @@ from flopcore.render.document import (
     View,
     without_empty_columns,
 )
+from flopcore.render.fitting import narrowed
 from flopcore.render.layer_table import FIGURE_COLUMNS
 from flopcore.render.outline import FIGURES
 from flopcore.render.report_document import about, caveats, conventions_table, facts
@@ -37,9 +38,14 @@ _LEAST_FOLDED = 3
 def comparison_document(comparison: Comparison, view: View) -> Document:
     reports = comparison._left, comparison._right
     sides = list(zip(_SIDES, reports, strict=True))
-    tables = [_totals(*reports), _layers(comparison, view)]
+    notes: list[str] = []
     if view.layout == "data":
         tables = [_records(comparison)]
+    else:
+        tables = [_totals(*reports), _layers(comparison, view)]
+        if view.fitted:
+            tables[1], notes = narrowed(tables[1], cut_paths=True)
+        tables = [table for table in tables if table.rows]
     if view.conventions:
         tables.append(conventions_table(reports, _SIDES))
     charts = []
@@ -49,7 +55,7 @@ def comparison_document(comparison: Comparison, view: View) -> Document:
             by_block(reports[1], "by block, right")._replace(colour=1),
             by_operation(reports, _SIDES),
         ]
-    notes = [note for side, one in sides for note in caveats(one, f" on the {side.lower()}")]
+    notes += [note for side, one in sides for note in caveats(one, f" on the {side.lower()}")]
     left, right = ([shape for _, shape, _ in report._inputs] for report in reports)
     if left and right and left != right:
         notes.append("The two sides were counted on inputs of different shapes.")
@@ -69,7 +75,8 @@ def _verdict(comparison: Comparison) -> Verdict:
     gaps = [side.lower() for side, one in zip(_SIDES, reports, strict=True) if not one.complete]
     if first is None:
         word = "Equal as far as counted" if gaps else "Equal"
-        text = f"{word}: MACs and parameters match in {len(rows):,} of {counted(len(rows), 'row')}"
+        matches = f"MACs and parameters match in {len(rows):,} of {counted(len(rows), 'row')}"
+        text = f"{word}: {matches if rows else 'neither side has MACs or parameters'}"
     else:
         names = " vs ".join(layer_label(one.name) for one in (first.left, first.right) if one)
         share = f"{sum(not row.equal for row in rows):,} of {counted(len(rows), 'row')}"
@@ -110,7 +117,7 @@ def _layers(comparison: Comparison, view: View) -> Table:
             rows.append(Row([label, *left, "", *right, ""], style="aside", open=False))
         if not folded or view.layout == "tree":
             rows += [_row(match, int(folded)) for match in matches]
-    table = Table("", [*columns, Column("Difference", "difference")], rows)
+    table = Table("", [*columns, Column("Difference", "difference", "remark")], rows)
     return without_empty_columns(table)
 
 

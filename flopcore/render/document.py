@@ -24,12 +24,18 @@ class View(NamedTuple):
     # "page" fits a screen, "tree" holds every row but opens only some, "data" is for programs.
     layout: Literal["page", "tree", "data"] = "page"
 
+    @property
+    def fitted(self) -> bool:
+        """Whether rows and columns are chosen to fit a screen."""
+        return self.depth is None and self.layout == "page"
+
 
 class Column(NamedTuple):
     title: str
     # Its heading in CSV.
     key: str
-    kind: Literal["name", "text", "shape", "number", "share"] = "text"
+    # A "remark" is the last column, and may be set under its row.
+    kind: Literal["name", "text", "remark", "shape", "number", "share"] = "text"
 
     @property
     def numeric(self) -> bool:

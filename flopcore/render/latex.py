@@ -11,15 +11,21 @@ from flopcore.render.document import Column, Document, Row, Table, facts_table, 
 from flopcore.render.units import visible
 
 # A tabular cannot break across pages, so a longer table is cut into several.
-_PAGE_ROWS = 60
+_PAGE_LINES = 60
 _DEEPEST_INDENT = 12
 # Text longer than this is set as a paragraph.
 _LONG_TEXT = 40
-_OPENING = r"""% Needs booktabs. If graphicx is loaded too, a wide table is scaled to fit.
+_WRAPPED = ("text", "remark")
+_OPENING = r"""% Needs booktabs. A wide table is scaled to fit, by pdfLaTeX or by graphicx.
 \begingroup\scriptsize\raggedright\setlength{\tabcolsep}{3pt}
 \def\flopcorefit{\leavevmode\ifdim\wd8>\linewidth
-  \ifdefined\resizebox\resizebox{\linewidth}{!}{\box8}\else\makebox[\linewidth]{\box8}\fi
-  \else\box8\fi\par\medskip}"""
+  \ifdefined\resizebox\resizebox{\linewidth}{!}{\box8}%
+  \else\ifnum0\ifdefined\pdfsetmatrix\the\pdfoutput\fi>0 \flopcorescale
+  \else\makebox[\linewidth]{\box8}\fi\fi
+  \else\box8\fi\par\medskip}
+\def\flopcorescale{\edef\scale{\csname strip@pt\endcsname\dimexpr\linewidth*65536/\wd8\relax}%
+  \ht8=\scale\ht8 \dp8=\scale\dp8
+  \hbox to\linewidth{\pdfsave\pdfsetmatrix{\scale\space0 0 \scale}\rlap{\box8}\pdfrestore\hss}}"""
 _COMMANDS = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     # Braces keep these from being read as options of the previous line's end, or as ligatures.
@@ -58,11 +64,27 @@ def _tabulars(table: Table) -> Iterator[str]:
         yield _paragraph(table.title, bold=True)
     alignment = "".join(_alignment(table, index) for index in range(len(table.columns)))
     heading = " & ".join(_escaped(column.title) for column in table.columns)
-    for start in range(0, len(table.rows), _PAGE_ROWS):
+    for rows in _pages(table):
         yield rf"\smallskip\setbox8\hbox{{\begin{{tabular}}{{@{{}}{alignment}@{{}}}}"
         yield from (r"\toprule", rf"{heading} \\", r"\midrule")
-        yield from (_line(row, table.columns) for row in table.rows[start : start + _PAGE_ROWS])
+        yield from (_line(row, table.columns) for row in rows)
         yield from (r"\bottomrule", r"\end{tabular}}\flopcorefit")
+
+
+def _pages(table: Table) -> Iterator[list[Row]]:
+    page: list[Row] = []
+    lines = 0
+    for row in table.rows:
+        texts = zip(row.cells, table.columns, strict=True)
+        wrapped = [len(str(cell)) // _LONG_TEXT for cell, one in texts if one.kind in _WRAPPED]
+        height = 1 + max(wrapped, default=0)
+        if page and lines + height > _PAGE_LINES:
+            yield page
+            page, lines = [], 0
+        page.append(row)
+        lines += height
+    if page:
+        yield page
 
 
 def _alignment(table: Table, index: int) -> str:
@@ -70,7 +92,7 @@ def _alignment(table: Table, index: int) -> str:
     if column.numeric:
         return "r"
     long = any(len(str(row.cells[index])) > _LONG_TEXT for row in table.rows)
-    return "p{20em}" if long and column.kind == "text" else "l"
+    return "p{20em}" if long and column.kind in _WRAPPED else "l"
 
 
 def _line(row: Row, columns: Sequence[Column]) -> str:

@@ -6,12 +6,13 @@ from flopcore._report import Report
 from flopcore._tree import Branch, grow
 from flopcore.formulas.operation import Shape
 from flopcore.render.document import Cell, Column, Row, Table, View, without_empty_columns
+from flopcore.render.fitting import fits, narrowed
 from flopcore.render.outline import FIGURES, Entry, figures, fitted, fitting_depth, outline
 from flopcore.render.units import counted, layer_label, listed, shapes_text
 
 _TITLES = ("Params", "MACs", "FLOPs", "Backward MACs", "Backward FLOPs")
 FIGURE_COLUMNS = [Column(title, key, "number") for title, key in zip(_TITLES, FIGURES, strict=True)]
-NOTE_COLUMN = Column("Note", "note")
+NOTE_COLUMN = Column("Note", "note", "remark")
 _LAYER_COLUMNS = (
     Column("Layer", "name", "name"),
     Column("Type", "type"),
@@ -22,32 +23,43 @@ _LAYER_COLUMNS = (
 _SHARE_COLUMN = Column("Share", "share", "share")
 # Longer lists of shapes are cut to their first.
 _SHAPES_WIDTH = 18
-# In the default table, a longer path is cut to its last step.
+# In the default table, a longer path is cut to its last step; in a wide one, every path is.
 _NAME_WIDTH = 24
 
 
 def layer_table(report: Report, view: View, title: str = "") -> tuple[Table, list[str]]:
     """The table, and the notes that explain it."""
-    fit = view.depth is None and view.layout == "page"
-    builder = _Builder(report, short_names=fit)
+    builder = _Builder(report)
     if view.layout == "data":
         return builder.records(title, view.depth), []
     root, depth = builder.root, view.depth
-    if fit:
+    if view.fitted:
         entries, depth = fitted(root)
     else:
         entries = list(outline(root, depth))
     opened = fitting_depth(root) if depth is None else depth
     reused = any(entry.branches[0].layer.calls > 1 for entry in entries)
-    rows = [builder.row(entry, depth, reused, entry.depth < opened) for entry in entries]
     columns = [*_LAYER_COLUMNS, *builder.figure_columns, _SHARE_COLUMN, NOTE_COLUMN]
-    return without_empty_columns(Table(title, columns, rows)), builder.legend(entries, depth)
+    rows = [builder.row(entry, depth, reused, entry.depth < opened) for entry in entries]
+    table, notes = without_empty_columns(Table(title, columns, rows)), []
+    if view.fitted:
+        table = _with_short_names(table, entries, _NAME_WIDTH)
+        if not fits(table):
+            table, notes = narrowed(_with_short_names(table, entries, 0))
+    return table, [*builder.legend(entries, depth), *notes]
+
+
+def _with_short_names(table: Table, entries: list[Entry], width: int) -> Table:
+    rows = [
+        row._replace(cells=[_label(entry, width), *row.cells[1:]])
+        for row, entry in zip(table.rows, entries, strict=True)
+    ]
+    return table._replace(rows=rows)
 
 
 class _Builder:
-    def __init__(self, report: Report, short_names: bool) -> None:
+    def __init__(self, report: Report) -> None:
         self.report = report
-        self.short_names = short_names
         self.root = grow(report.layers)
         self.figure_columns = FIGURE_COLUMNS[: 3 if report.backward_macs is None else 5]
         self.ignored = set(report._ignored)
@@ -59,7 +71,7 @@ class _Builder:
     def row(self, entry: Entry, depth: int | None, with_calls: bool, is_open: bool) -> Row:
         values = entry.figures()[: len(self.figure_columns)]
         missing = self._missing(entry, depth)
-        cells = _describe(entry, self.short_names)
+        cells: list[Cell] = [_label(entry), *_describe(entry)]
         if not with_calls:
             cells[-1] = None
         cells += [*values, self._share(values), self._note(entry, missing)]
@@ -132,23 +144,34 @@ def _brief(shapes: tuple[Shape, ...]) -> str:
     return text
 
 
-def _describe(entry: Entry, short_names: bool) -> list[Cell]:
-    """The cells under _LAYER_COLUMNS."""
-    first, last = entry.branches[0], entry.branches[-1]
+def _label(entry: Entry, width: int | None = None) -> str:
+    """The row's name. A path longer than `width` is cut to its last step."""
+    if entry.kind in ("own", "shared"):
+        return f"({entry.kind})"
+    first, last = entry.branches[0].layer, entry.branches[-1].layer
+    name = layer_label(first.name)
+    if width is not None and len(name) > width:
+        name = name.removeprefix(first._parent or "")
+    if entry.kind == "layer":
+        return name
+    start, end = (layer.name.rpartition(".")[2] for layer in (first, last))
+    # From block_1 to block_11 reads "block_1 ... 11".
+    stem = start.rstrip("0123456789")
+    return f"{name} ... {end.removeprefix(stem) if end.removeprefix(stem).isdigit() else end}"
+
+
+def _describe(entry: Entry) -> list[Cell]:
+    """The cells under _LAYER_COLUMNS, but for the name."""
+    first = entry.branches[0]
     layer = first.layer
-    name = layer_label(layer.name)
-    if short_names and len(name) > _NAME_WIDTH:
-        name = name.removeprefix(layer._parent or "")
     if entry.kind == "layer":
         idle = not (layer.calls or layer.flops or first.children)
         inputs = "(not called)" if idle else _brief(layer.input_shapes)
-        outputs = _brief(layer.output_shapes)
-        return [name, layer.type, inputs, outputs, layer.calls or None]
+        return [layer.type, inputs, _brief(layer.output_shapes), layer.calls or None]
     if entry.kind in ("own", "shared"):
-        return [f"({entry.kind})", "", "", "", None]
-    span = f"{name} ... {last.layer.name.rpartition('.')[2]}"
+        return ["", "", "", None]
     if entry.kind == "others":
-        return [span, f"({counted(len(entry.branches), 'layer')})", "", "", None]
+        return [f"({counted(len(entry.branches), 'layer')})", "", "", None]
     times = len(entry.branches) // entry.period
     pattern = "alike" if entry.period == 1 else f"of the {entry.period} above"
-    return [span, f"({times:,} more {pattern})", "", "", None]
+    return [f"({times:,} more {pattern})", "", "", None]

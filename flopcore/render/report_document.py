@@ -128,5 +128,5 @@ def conventions_table(reports: Sequence[Report], labels: Sequence[str] = ("Figur
     keys = ["figure"] if len(reports) == 1 else [f"figure_{n + 1}" for n in range(len(reports))]
     columns = [Column(label, key, "number") for label, key in zip(labels, keys, strict=True)]
     rows = [Row([tool, *(one.under(tool) for one in reports), INCLUDES[tool]]) for tool in TOOLS]
-    columns = [Column("Tool", "tool", "name"), *columns, Column("Includes", "includes")]
+    columns = [Column("Tool", "tool", "name"), *columns, Column("Includes", "includes", "remark")]
     return Table("At other tools' prices", columns, rows)

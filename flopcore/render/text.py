@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from prettytable import PrettyTable
 
 from flopcore.render.document import Document, Fact, Table, cell_text
+from flopcore.render.fitting import SCREEN_WIDTH
 from flopcore.render.units import visible
 
 _NOTE_WIDTH = 110
@@ -37,7 +38,13 @@ def _table(table: Table) -> str:
     for row in table.rows:
         first, *others = map(cell_text, row.cells)
         rows.append(["  " * row.depth + first, *others])
-    heading, *lines = _aligned(rows, [column.numeric for column in table.columns])
+    numeric = [column.numeric for column in table.columns]
+    heading, *lines = _aligned(rows, numeric)
+    if table.columns[-1].kind == "remark" and max(map(len, [heading, *lines])) > SCREEN_WIDTH:
+        heading, *bare = _aligned([row[:-1] for row in rows], numeric[:-1])
+        lines = []
+        for line, row, cells in zip(bare, table.rows, rows[1:], strict=True):
+            lines += [line, f"{'  ' * row.depth}  ^ {cells[-1]}"] if cells[-1] else [line]
     rule = "-" * max(map(len, [heading, *lines]))
     return "\n".join(filter(None, [visible(table.title), rule, heading, rule, *lines, rule]))
 

@@ -140,6 +140,17 @@ def test_names_are_text_in_latex_and_on_a_terminal():
     assert r"\textbackslash{}input\{x\}\%\&\#\$" in render(hostile_subjects()[0], "latex")
 
 
+def test_latex_cuts_a_table_by_its_lines():
+    def tables(type):
+        layers = [linear(n, n + 1) for n in range(1, 41)]
+        for layer in layers:
+            layer.type = type
+        return render(report_of(chain(*layers)), "latex", depth=1).count(r"\begin{tabular}")
+
+    # One of them holds the totals. Long text wraps, so 41 rows no longer fit a page.
+    assert (tables("Linear"), tables("Linear " * 8)) == (2, 3)
+
+
 def test_notebooks_get_a_bounded_fragment():
     large = report_of(chain(*(linear() for _ in range(2500))))
     for result in (everything(), compare(*pair()), large, compare(large, large)):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from flopcore import InputError
+from flopcore import InputError, compare
 from flopcore.render.charts import by_block
 from flopcore.render.document import View
 from flopcore.render.layer_table import layer_table
@@ -89,6 +89,43 @@ def test_long_paths_are_cut_only_by_default():
     report = report_of(nested(6))
     assert "  .inner  " in report.table()
     assert "  .inner  " not in report.table(depth=6)
+
+
+def language_model(keys=4096):
+    def projections():
+        return Toy(
+            "NonDynamicallyQuantizableAttention",
+            {"query": linear(4096, 4096, rows=2048), "k": linear(4096, keys, rows=2048)},
+        )
+
+    layers = {f"decoder_layer_{n}": Toy("Block", {"attention": projections()}) for n in range(32)}
+    return report_of(Toy("Net", {"transformer": Toy("Stack", layers)}))
+
+
+def test_a_wide_table_is_narrowed_only_by_default():
+    report = language_model()
+    table = report.table()
+    assert max(map(len, table.splitlines())) <= 120
+    assert re.search(r"\.query .* 34\.4 G", table)
+    assert "figures are rounded" in table
+    assert f"{64 * 2048 * 4096**2:,}" in table
+    assert re.search(rf"attention\.query .* {2048 * 4096**2:,}", report.table(depth=4))
+    assert "rounded" not in report.table(depth=4)
+
+
+def test_a_wide_comparison_keeps_its_reasons_and_block_numbers():
+    comparison = compare(language_model(), language_model(keys=1024))
+    *lines, verdict = comparison.table().splitlines()
+    assert max(map(len, lines)) <= 120
+    above = [lines[n - 1] for n, line in enumerate(lines) if "^ features 4096->4096 vs" in line]
+    assert len(above) == 32
+    assert all(f"decoder_layer_{n}.attention.k " in line for n, line in enumerate(above))
+    assert "transformer.decoder_layer_0.attention.k " in verdict
+
+
+def test_a_report_is_not_iterable():
+    with pytest.raises(TypeError, match="not iterable"):
+        list(everything())
 
 
 def test_calls_show_only_for_reused_layers():
