@@ -19,7 +19,7 @@ _CONTROL_FLOW = re.compile(rb"higher_order\.(cond|while_loop)")
 
 
 class Archive:
-    """An archive from before PyTorch 2.9 pickles its weights whole, and is left as it is."""
+    """An archive in the older format pickles its weights whole, and is left as it is."""
 
     def __init__(self, file: ZipFile) -> None:
         self._file = file

@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 def frames(node: Any) -> list[Frame]:
     """The layers that were running when this node was traced, outermost first."""
     stack = node.meta.get("nn_module_stack") or {}
-    return [Frame(call, _clean(path), origin) for call, (path, origin) in stack.items()]
+    return [Frame(f"{call} {path}", _clean(path), origin) for call, (path, origin) in stack.items()]
 
 
 def _clean(path: str) -> str:
