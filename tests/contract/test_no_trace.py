@@ -147,3 +147,25 @@ def test_nested_150_deep(kit):
     for _ in range(150):
         model = kit.sequence(model)
     assert count(model, (1, 2))[".".join("0" * 150)].macs == 6
+
+
+def test_a_written_buffer_keeps_no_graph(kit, mode):
+    model = kit.net(lambda s, x: s.total.add_(s.fc(x)) * 1, fc=kit.linear(2, 2))
+    model.register_buffer("total", kit.ones(1, 2))
+    flopcore.count(model, (1, 2), mode=mode, training=True)
+    assert model.total.is_leaf and not model.total.requires_grad
+    assert kit.array(model.total).tolist() == [[1, 1]]
+
+
+def test_layers_in_a_plain_list_are_restored(kit, mode):
+    norm = kit.ranked("BatchNorm", 1, 2)
+    before = everything(kit, norm)
+    flopcore.count(kit.net(lambda s, x: s.held[0](x), held=[norm]), (3, 2), mode=mode)
+    assert everything(kit, norm) == before
+
+
+def test_a_copy_made_inside_a_block_has_no_hooks(kit):
+    model = kit.linear(2, 2)
+    with flopcore.counting(model):
+        twin = copy.deepcopy(model)
+    assert not twin._forward_pre_hooks

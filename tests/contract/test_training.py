@@ -120,3 +120,9 @@ def test_skip_zeros_in_a_recurrent_layer(kit):
     half_zeros(kit, model.weight_ih_l0)
     report = count(model, (1, 5, 4), skip_zeros=True)
     assert (report.macs, report.params) == (5 * (12 + 12), 12 + 12)
+
+
+def test_skip_zeros_leaves_a_learnt_query_dense(kit):
+    query = kit.parameter(np.zeros((3, 4), np.float32))
+    model = kit.net(lambda s, x: s.fc(s.query) + x, query=query, fc=kit.linear(4, 4))
+    assert count(model, (3, 4), skip_zeros=True).macs == ONE

@@ -37,8 +37,10 @@ UNPRICED = {
     "moe_unpermute": "moe_unpermute",
 }
 # Not computations: containers, base classes and settings.
-ABSTRACT = words("""Layer Module LayerList LayerDict ModuleList ModuleDict ParameterList ParameterDict
-RNNCellBase sdp_kernel""")
+ABSTRACT = words(
+    """Layer Module LayerList LayerDict ModuleList ModuleDict ParameterList ParameterDict
+    RNNCellBase sdp_kernel"""
+)
 # Its Python code needs a CUDA build. Its operators are priced.
 CUDA_ONLY = ["flashmask_attention"]
 # These have no CPU kernel, so they are counted from shapes only.

@@ -305,3 +305,15 @@ def test_a_layer_that_builds_itself_on_its_first_call():
     model = Late()
     assert count(model, (3, 4)).macs == 24
     assert model(paddle.ones([3, 4])).shape == [3, 2]
+
+
+def test_a_loaded_program_inside_a_live_model_is_reported(tmp_path):
+    path = str(tmp_path / "model")
+    exported = nn.Linear(3, 3)
+    with flopcore.counting(exported) as run:
+        paddle.jit.save(exported, path, [paddle.static.InputSpec([None, 3])])
+    assert run.report.macs == 0
+    model = nn.Sequential(paddle.jit.load(path), nn.Linear(3, 2))
+    with pytest.warns(flopcore.IncompleteCountWarning):
+        report = flopcore.count(model, (2, 3))
+    assert (report.macs, report.uncounted) == (12, {"run_program": ["0"]})

@@ -90,6 +90,9 @@ class Capture:
                 previous.audit.forget()
 
     def operator(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
+        # Compiling or exporting a model inside a block is no work.
+        if not paddle.in_dynamic_mode():
+            return function(*args, **kwargs)
         self.audit.check()
         current.capture = None
         try:
@@ -103,7 +106,7 @@ class Capture:
         if shapes and name in ("getitem", "setitem"):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
             seen = (args[0], without_masks(index, shapes.has_values), *args[2:])
-        arguments = Arguments(name, seen, kwargs, self._reader_for(name))
+        arguments = Arguments(name, seen, kwargs, self._reader_for(name, (seen, kwargs)))
         target = _target(name, args, kwargs, arguments)
         answer = None
         if shapes and not (self._zeros and self._zeros.fixed(arguments)):
@@ -131,12 +134,12 @@ class Capture:
         self._record(call, operations, ticket)
         return None if name == "setitem" else result
 
-    def _reader_for(self, name: str) -> Reader:
+    def _reader_for(self, name: str, given: Any) -> Reader:
         reader = self._reader
         if name in READ_LENGTHS:
             reader = reader._replace(longest=2**31)
         if self._zeros and name in CONTRACTIONS:
-            reader = reader._replace(density=self._zeros.density)
+            reader = reader._replace(density=self._zeros.densities(name, given))
         return reader
 
     def _protect(self, name: str, target: Any, arguments: Arguments) -> None:
@@ -177,13 +180,15 @@ class Capture:
 
     def whole(self, whole: Whole, function: Function, args: Args, kwargs: Kwargs) -> Any:
         """A Python function with a price of its own, in place of that of its operators."""
+        if not paddle.in_dynamic_mode():
+            return function(*args, **kwargs)
         if self._outer:
             function = partial(self._through_outer, whole, function)
         self.audit.check()
         current.capture = None
         try:
             seen = whole.arguments(*args, **kwargs) if whole.arguments else (args, kwargs)
-            arguments = seen and Arguments(whole.name, *seen, self._reader_for(whole.name))
+            arguments = seen and Arguments(whole.name, *seen, self._reader_for(whole.name, seen))
         finally:
             current.capture = self
             self.audit.forget()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import paddle
+from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from flopcore import _nested
@@ -19,6 +20,7 @@ Function = Callable[..., Any]
 def members() -> Iterator[tuple[type, str, Any]]:
     """Class attributes, with what replaces each."""
     yield StaticFunction, "__call__", _eager(StaticFunction.__call__)
+    yield PartialProgramLayer, "__call__", _opaque(PartialProgramLayer.__call__)
     yield paddle.autograd.PyLayer, "apply", classmethod(_apply)
     variable = type(paddle.base.framework.Variable)
     yield variable, "__instancecheck__", _accepting_stand_ins(variable.__instancecheck__)
@@ -59,6 +61,17 @@ def _eager(original: Function) -> Function:
         if current.capture is None:
             return original(function, *args, **kwargs)
         return function._call_dygraph_function(*args, **kwargs)
+
+    return call
+
+
+def _opaque(original: Function) -> Function:
+    """A loaded program inside a live model is one unpriced operator. A stand-in would abort it."""
+
+    def call(*args: Any) -> Any:
+        if current.capture is None:
+            return original(*args)
+        return current.capture.operator("run_program", original, args, {})
 
     return call
 

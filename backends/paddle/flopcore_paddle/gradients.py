@@ -17,8 +17,10 @@ from flopcore_paddle.tensors import dtype_of
 
 # Their results are floating, but no gradient goes back through them.
 _STOPS = frozenset(
-    words("""detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide nextafter
-    histogram set_value copy_ prior_box share_data""")
+    words(
+        """detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide
+        nextafter histogram set_value copy_ prior_box share_data"""
+    )
 )
 
 

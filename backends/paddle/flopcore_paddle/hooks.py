@@ -6,12 +6,14 @@ import inspect
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import paddle
 
 from flopcore import _nested
 from flopcore._recorder import Shapes
+from flopcore._snapshot import to_the_end
 from flopcore._structure import Node
 from flopcore._threads import OtherThreads
 from flopcore_paddle.capture import Capture
@@ -22,6 +24,7 @@ _Tensor = paddle.Tensor
 _MODERN = "always_call" in inspect.signature(paddle.nn.Layer.register_forward_post_hook).parameters
 _BEFORE = {"with_kwargs": True} if _MODERN else {}
 _AFTER = {"always_call": True} if _MODERN else {}
+_STORES = ("_forward_pre_hooks", "_forward_post_hooks")
 
 
 class _Hooks:
@@ -85,11 +88,12 @@ def _gradients(layer: Any, inputs: Any) -> int:
 
 
 @contextmanager
-def hooked(nodes: Sequence[Node], capture: Capture) -> Iterator[None]:
+def hooked(nodes: Sequence[Node], capture: Capture, copyable: bool = False) -> Iterator[None]:
     """The layer's own hooks run between the two, so weight norm is the work of its layer."""
     hooks = _Hooks(nodes, capture)
     before, after = hooks.before, hooks.after
-    handles = []
+    handles: list[Any] = []
+    stores: list[Any] = []
     try:
         for node in nodes:
             layer = node.layer
@@ -97,8 +101,32 @@ def hooked(nodes: Sequence[Node], capture: Capture) -> Iterator[None]:
             if len(earlier := layer._forward_pre_hooks) > 1:
                 earlier.move_to_end(next(reversed(earlier)), last=False)
             handles.append(layer.register_forward_post_hook(after, **_AFTER))
+        if copyable:
+            stores = [it for node in nodes for it in _stores(node.layer)]
+            keys = {handle._hook_id for handle in handles}
+            for store in stores:
+                vars(store).setdefault("_left_out", []).append(keys)
+                store.__reduce_ex__ = partial(_reduced, store)
         yield
         hooks.others.close()
     finally:
-        for handle in handles:
-            handle.remove()
+        to_the_end(partial(_remove, handles))
+        for store in stores:
+            store._left_out.remove(keys)
+            if not store._left_out:
+                del store._left_out, store.__reduce_ex__
+
+
+def _remove(handles: list[Any]) -> None:
+    for handle in handles:
+        handle.remove()
+
+
+def _stores(layer: Any) -> list[Any]:
+    return [it for key, it in vars(layer).items() if key.startswith(_STORES)]
+
+
+def _reduced(store: Any, protocol: int) -> tuple[Any, ...]:
+    """A layer that is copied or pickled inside a block goes without the block's hooks."""
+    kept = [item for item in store.items() if not any(item[0] in keys for keys in store._left_out)]
+    return type(store), (), None, None, iter(kept)

@@ -23,11 +23,13 @@ _MEMO_SIZE = 8192
 # Their results can be far larger than their operands.
 _GROWING = CONTRACTIONS.union(
     BROADCASTING,
-    words("""full full_with_tensor zeros ones empty eye gaussian uniform truncated_gaussian_random expand
-    expand_as tile repeat_interleave one_hot where masked_fill concat stack kron meshgrid pad pad3d
-    diag diag_embed unfold gather index_select logical_and logical_or logical_xor bitwise_and
-    bitwise_or nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp
-    affine_grid embedding"""),
+    words(
+        """full full_with_tensor zeros ones empty eye gaussian uniform truncated_gaussian_random
+        expand expand_as tile repeat_interleave one_hot where masked_fill concat stack kron
+        meshgrid pad pad3d diag diag_embed unfold gather index_select logical_and logical_or
+        logical_xor bitwise_and bitwise_or nearest_interp linear_interp bilinear_interp
+        bicubic_interp trilinear_interp affine_grid embedding"""
+    ),
 )
 _INITIALISERS = ("_share_underline_tensor_to", "full_", "assign_value_", "set_value", "copy_")
 # These look at an operand's shape and dtype only.

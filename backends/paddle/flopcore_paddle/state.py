@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from flopcore._snapshot import Snapshot
+from flopcore._snapshot import Snapshot, to_the_end
 from flopcore._structure import Node
 from flopcore._threads import Shared
 from flopcore_paddle.tensors import storage_of
@@ -28,13 +28,14 @@ _PADDLES_OWN = frozenset(vars(_Layer())) - {_BUFFER_NAMES}
 
 @contextmanager
 def _kept_generators() -> Iterator[None]:
-    devices = {"cpu", paddle.device.get_device()}
-    states = {device: paddle.get_rng_state(device) for device in devices}
+    # Early releases can only be asked about the current device.
+    generator = paddle.base.core.default_cpu_generator()
+    on_cpu, on_device = generator.get_state(), paddle.get_rng_state()
     try:
         yield
     finally:
-        for device, state in states.items():
-            paddle.set_rng_state(state, device)
+        paddle.set_rng_state(on_device)
+        generator.set_state(on_cpu)
 
 
 @contextmanager
@@ -64,9 +65,11 @@ class State:
         self.tensors: list[Any] = self._snapshot.tensors
         for layer in self._layers:
             self._keep_layer(layer)
+        self._keep_unregistered()
         self._flags = [(tensor, tensor.stop_gradient) for tensor in self.tensors]
         self._by_storage: dict[int, list[Any]] | None = None
         self._copies: list[tuple[Any, Any, Any]] = []
+        self._leaves: list[Any] = []
 
     def _keep_layer(self, layer: Any) -> None:
         snapshot, attributes = self._snapshot, vars(layer)
@@ -85,6 +88,16 @@ class State:
             snapshot.keep([attributes[_BUFFER_NAMES]])
         else:
             self._empty.append(attributes[_BUFFER_NAMES])
+
+    def _keep_unregistered(self) -> None:
+        """Layers in a plain list are not the model's children, but they run all the same."""
+        known = set(map(id, self._layers)) if self._snapshot.layers else set()
+        # Keeping one may add more to the list.
+        for holder in self._snapshot.layers:
+            for layer in holder.sublayers(include_self=True) if id(holder) not in known else ():
+                if id(layer) not in known:
+                    known.add(id(layer))
+                    self._keep_layer(layer)
 
     def keep(self, inputs: Any) -> None:
         """Protect the user's arguments too."""
@@ -105,6 +118,8 @@ class State:
             copy = paddle.Tensor()
             copy.get_tensor()._copy_from(alias.get_tensor(), tensor.place)
             self._copies.append((tensor, alias, copy))
+            if tensor.is_leaf:
+                self._leaves.append(tensor)
 
     @contextmanager
     def switched(self, training: bool) -> Iterator[None]:
@@ -116,7 +131,7 @@ class State:
                 yield
         finally:
             tracer._train_mode = tracer_mode
-            self._restore()
+            to_the_end(self._restore)
 
     def _switch(self, training: bool) -> None:
         model, method = self._layers[0], "train" if training else "eval"
@@ -132,6 +147,10 @@ class State:
         for tensor, alias, copy in self._copies:
             alias.get_tensor()._copy_from(copy.get_tensor(), alias.place)
             tensor.get_tensor()._share_data_with(alias.get_tensor())
+        for tensor in self._leaves:
+            # A write in training tied it to this run's autograd graph.
+            if not tensor.is_leaf:
+                tensor.detach_()
         for tensor, flag in self._flags:
             if tensor.stop_gradient != flag:
                 tensor.stop_gradient = flag

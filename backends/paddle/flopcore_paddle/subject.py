@@ -57,6 +57,11 @@ class LayerSubject(Subject):
     def may_want_indices(self, error: BaseException) -> bool:
         return any(word in str(error).lower() for word in _INDEX_WORDS)
 
+    def lookup_tables(self) -> list[tuple[int, int | None]]:
+        tables = [node.layer for node in self.nodes if isinstance(node.layer, paddle.nn.Embedding)]
+        sizes = [(table._num_embeddings, table._padding_idx) for table in tables]
+        return [(rows, None if padding is None else padding % rows) for rows, padding in sizes]
+
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         with ExitStack() as stack:
             stack.enter_context(_own_work())
@@ -82,7 +87,7 @@ class LayerSubject(Subject):
     @contextmanager
     def watch(self, recorder: Recorder) -> Iterator[None]:
         capture = Capture(recorder)
-        with patched(self.nodes), hooked(self.nodes, capture), capture.active():
+        with patched(self.nodes), hooked(self.nodes, capture, True), capture.active():
             yield
 
     def _parameters(self) -> Iterator[Any]:

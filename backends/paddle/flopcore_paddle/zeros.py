@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -35,7 +35,15 @@ class Zeros:
             else:
                 self._fixed.pop(id(tensor), None)
 
-    def density(self, tensor: Any) -> Fraction | int:
+    def densities(self, name: str, given: Any) -> Callable[[Any], Fraction | int]:
+        """For one contraction. A weight that is fed to another, like a learnt query, is input."""
+        factors = _nested.find(given, paddle.Tensor)[name.endswith("addmm") :][:2]
+        chain = name in ("einsum", "multi_dot")
+        if chain or len(factors) < 2 or factors[0] is factors[1] or not self._weighty(factors[1:]):
+            return self._density
+        return lambda tensor: 1 if tensor is factors[0] else self._density(tensor)
+
+    def _density(self, tensor: Any) -> Fraction | int:
         if not self._weighty([tensor]):
             return 1
         if id(tensor) not in self._densities:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 from typing import Any, Literal
 
@@ -36,34 +37,49 @@ def _spectral_norm(call: Call) -> Priced:
     return spectral_norm(rows, columns, call.get(4, "power_iters"), weight.operand)
 
 
-def _pooling(
-    call: Call, method: Literal["max", "average"], layout: str, kernel: Any
-) -> list[Operation]:
+def _pooling(call: Call, method: Literal["max", "average"], layout: str, kernel: Any) -> Pooling:
     x = call.tensor(0, "x")
     channels, size = channels_and_size(x.shape, layout)
     output_size = channels_and_size(call.output.shape, layout)[1]
     if type(kernel) is Spec:
         kernel = kernel.values
-    return [Pooling(method, x.shape[0] * channels, size, output_size, kernel and tuple(kernel))]
+    return Pooling(method, x.shape[0] * channels, size, output_size, kernel and tuple(kernel))
+
+
+def _with_geometry(pooling: Pooling, call: Call) -> Pooling:
+    """Where the windows lie, for other tools' prices."""
+    strides, pads = tuple(call.get(2, "strides")), tuple(call.get(3, "paddings"))
+    algorithm = call.get(10, "padding_algorithm")
+    if algorithm == "SAME":
+        sizes = zip(
+            pooling.input_size, pooling.output_size, pooling.kernel or (), strides, strict=True
+        )
+        pads = tuple(max((n - 1) * step + width - size, 0) // 2 for size, n, width, step in sizes)
+    elif algorithm == "VALID":
+        pads = (0,) * len(strides)
+    elif len(pads) > len(strides):
+        pads = pads[::2]
+    return replace(pooling, stride=strides, padding=pads, exclusive=bool(call.get(5, "exclusive")))
 
 
 def _pool(call: Call) -> list[Operation]:
     adapts = call.get(8, "global_pooling") or call.get(9, "adaptive")
     kernel = None if adapts else call.get(1, "kernel_size")
-    method = "max" if call.get(7, "pooling_type") == "max" else "average"
-    return _pooling(call, method, call.get(6, "data_format"), kernel)  # type: ignore[arg-type]
+    method: Any = "max" if call.get(7, "pooling_type") == "max" else "average"
+    pooling = _pooling(call, method, call.get(6, "data_format"), kernel)
+    return [_with_geometry(pooling, call) if method == "average" and pooling.kernel else pooling]
 
 
 def _pool_with_index(call: Call) -> Priced:
     adapts = call.get(4, "global_pooling") or call.get(5, "adaptive")
-    return _pooling(call, "max", "NCHW", None if adapts else call.get(1, "kernel_size"))
+    return [_pooling(call, "max", "NCHW", None if adapts else call.get(1, "kernel_size"))]
 
 
 def _fractional_pool(call: Call) -> Priced:
     """Without a kernel size its windows tile the input."""
     kernel = call.get(2, "kernel_size")
     if kernel and all(kernel):
-        return _pooling(call, "max", "NCHW", kernel)
+        return [_pooling(call, "max", "NCHW", kernel)]
     return [Reduction(call.tensor(0, "x").size)]
 
 
