@@ -6,8 +6,6 @@ from flopcore._parts import Pair, Part, is_equal
 from flopcore.render.units import shapes_text
 
 _SIZE_TRAITS = ("output size", "rows")
-# These can change only the parameters, and "calls" only the MACs.
-_WEIGHT_SETTINGS = ("bias", "tied weights")
 
 Differences = dict[str, tuple[str, str]]
 
@@ -42,15 +40,24 @@ def _causes(left: Part, right: Part) -> Differences:
         if (left.macs and right.macs) or left.branch.children or right.branch.children:
             return {}
         return _unequal({"type": left.layer.type}, {"type": right.layer.type})
-    idle = [
-        *_WEIGHT_SETTINGS * (left.params == right.params),
-        *["calls"] * (left.macs == right.macs),
-    ]
-    found = {name: both for name, both in _unequal(ours, theirs).items() if name not in idle}
+    found = _relevant(_unequal(ours, theirs), left, right)
     # Shapes follow from channels and features, so they are given only where they are the news.
     if (not found or found.keys() & _SIZE_TRAITS) and (shapes := _shapes(left, right)):
         return {name: found[name] for name in found if name not in _SIZE_TRAITS} | shapes
     return found
+
+
+def _relevant(found: Differences, left: Part, right: Part) -> Differences:
+    """`found` without the settings that cannot be the cause, or may only seem to differ."""
+    idle = {"bias", "tied weights"} if left.params == right.params else set()
+    # A cell is called at each step, and a recurrent layer once.
+    if left.macs == right.macs or (left.compound and len(found) > 1):
+        idle.add("calls")
+    # A bias that is added by hand is recorded as any other arithmetic.
+    plain = right if "bias" in left.traits else left
+    if left.macs != right.macs and plain.flops > 2 * plain.macs and not plain.compound:
+        idle.add("bias")
+    return {name: both for name, both in found.items() if name not in idle}
 
 
 def _unequal(ours: dict[str, str], theirs: dict[str, str]) -> Differences:

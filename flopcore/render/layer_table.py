@@ -41,7 +41,8 @@ def layer_table(report: Report, view: View, title: str = "") -> tuple[Table, lis
     reused = any(entry.branches[0].layer.calls > 1 for entry in entries)
     columns = [*_LAYER_COLUMNS, *builder.figure_columns, _SHARE_COLUMN, NOTE_COLUMN]
     rows = [builder.row(entry, depth, reused, entry.depth < opened) for entry in entries]
-    table, notes = without_empty_columns(Table(title, columns, rows)), []
+    table = without_empty_columns(Table(title, columns, rows))
+    notes: list[str] = []
     if view.fitted:
         table = _with_short_names(table, entries, _NAME_WIDTH)
         if not fits(table):

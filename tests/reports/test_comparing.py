@@ -93,6 +93,13 @@ def test_calls_are_a_reason(steps, reason):
     assert differences(comparison) == [("a", "a", reason)]
 
 
+def test_a_bias_that_may_be_added_by_hand_is_not_called_missing():
+    by_hand = linear(8, 4)
+    by_hand.steps[1] = Elementwise(4)
+    assert differences(compared(linear(), by_hand)) == [("", "", "features 8->8 vs 8->4")]
+    assert "bias yes vs no" in str(compared(linear(), linear(8, 4, bias=False)))
+
+
 def test_tying_is_a_reason():
     first, second = linear(), linear()
     second.tied_to = first

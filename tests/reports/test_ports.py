@@ -84,6 +84,8 @@ def test_a_recurrent_layer_equals_its_cells():
     original = torch.nn.GRU(4, 6, batch_first=True, bidirectional=True)
     port = paddle.nn.BiRNN(paddle.nn.GRUCell(4, 6), paddle.nn.GRUCell(4, 6))
     assert [row.equal for row in flopcore.compare(original, port, (2, 5, 4)).rows] == [True]
+    one_way = flopcore.compare(original, paddle.nn.RNN(paddle.nn.GRUCell(4, 6)), (2, 5, 4))
+    assert str(one_way).endswith("(directions 2 vs 1).")
 
 
 class FunctionalPort(torch.nn.Module):
