@@ -8,7 +8,7 @@ import torch
 from flopcore._errors import ShapeError
 from flopcore._nested import find, replace
 from flopcore_torch.schema import operator_of
-from flopcore_torch.shape_rules import RULES, pointwise
+from flopcore_torch.shape_rules import RULES, pointwise, recurrent_layer
 from flopcore_torch.stand_in import Spec, spec_of
 
 aten = torch.ops.aten
@@ -219,3 +219,24 @@ def test_rule_agrees_with_the_real_operator(family):
 def test_every_rule_is_drawn():
     drawn = {operator_of(call[0]).key for family in FAMILIES for call in calls(family)}
     assert set(RULES) <= drawn
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_recurrent_rule_agrees_with_the_real_layers():
+    d = Draw(0)
+    for _ in range(100):
+        kind, (steps, batch, features, hidden, depth) = d.choice(["LSTM", "GRU", "RNN"]), d.sizes(5)
+        both, first = d.random() < 0.5, d.random() < 0.5
+        projected = {"proj_size": d.randint(0, hidden - 1)} if kind == "LSTM" else {}
+        layer = getattr(torch.nn, kind)(
+            features, hidden, depth, batch_first=first, bidirectional=both, **projected
+        )
+        x = torch.ones((batch, steps, features) if first else (steps, batch, features))
+        with torch.no_grad():
+            real = layer(x)
+        specs = recurrent_layer(
+            (x, real[1], layer._flat_weights, True, depth, 0, False, both, first)
+        )
+        assert list(map(essentials, specs)) == [
+            essentials(spec_of(t)) for t in find(real, torch.Tensor)
+        ]

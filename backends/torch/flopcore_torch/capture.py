@@ -201,7 +201,7 @@ class Capture:
                 return target(*args, **kwargs)
             if function.name.startswith("higher_order::"):
                 result = self._executor.execute_opaque(function.name, target, args, kwargs)
-            else:
+            elif (result := self._executor.shortcut(function.name, args)) is None:
                 result = self._while_muted(target, args, kwargs)
             # Describing may unpack weights or count zeros, which is neither work nor to be skipped.
             with _no_dispatch_modes():

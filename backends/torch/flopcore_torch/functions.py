@@ -94,7 +94,7 @@ def classify(function: Any) -> Function:
 def does_more_than_it_says(function: Function, args: tuple[Any, ...]) -> bool:
     """Whether `vmap`, forward-mode gradients or a tensor subclass add to this call's work."""
     return not function.name.startswith("higher_order::") and (
-        transformed()
+        _transformed()
         or any(
             type(tensor) is not torch.Tensor and tensor.__torch_function__ is not _NO_OVERRIDE
             for tensor in tensors_in(args)
@@ -102,7 +102,12 @@ def does_more_than_it_says(function: Function, args: tuple[Any, ...]) -> bool:
     )
 
 
-def transformed() -> bool:
+def nothing_intervenes() -> bool:
+    """Whether a call can be answered without making it: autograd and autocast have no part."""
+    return not (torch.is_grad_enabled() or torch._C._is_any_autocast_enabled() or _transformed())
+
+
+def _transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0)
 
 

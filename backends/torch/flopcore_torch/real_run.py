@@ -27,6 +27,9 @@ class RealRun:
                 self._state.tensors.before_write(tensor)
         return operator.overload(*args, **kwargs)
 
+    def shortcut(self, name: str, args: tuple[Any, ...]) -> Any:
+        """The result of a composite function, if it can be had without running its operators."""
+
     def execute_opaque(self, name: str, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run a higher-order operator, which refuses to run under a dispatch mode."""
         with _disable_current_modes():

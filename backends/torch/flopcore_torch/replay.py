@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from flopcore.formulas.operation import Operation
-from flopcore_torch.functions import transformed
+from flopcore_torch.functions import nothing_intervenes
 from flopcore_torch.memo import Memo, NoKey, signature
 from flopcore_torch.schema import tensors_in
 from flopcore_torch.stand_in import Spec, StandIn, stand_in
@@ -24,8 +24,8 @@ answers: Memo[Answer] = Memo()
 
 
 def key_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable | None:
-    """None if the call must really be made, as when autograd or autocast has a part in it."""
-    if torch.is_grad_enabled() or torch._C._is_any_autocast_enabled() or transformed():
+    """None if the call must really be made."""
+    if not nothing_intervenes():
         return None
     try:
         arguments = signature((*args, *kwargs.values()) if kwargs else args, indices=False)

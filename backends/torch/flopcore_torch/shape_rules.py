@@ -17,7 +17,7 @@ from flopcore._errors import ShapeError
 from flopcore._nested import find
 from flopcore.formulas.operation import Shape
 from flopcore_torch.layouts import batch_normalised, convolved, feature_map, from_miniature
-from flopcore_torch.schema import Operator
+from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.stand_in import Spec, dense, memory_order, spec_of
 
 RULES: dict[str, Callable[..., Any]] = {}
@@ -249,3 +249,19 @@ def _attention(
     wide = torch.float64 if query.dtype is torch.float64 else torch.float32
     output = dense(query.shape, query.dtype, query.device, memory_order(query))
     return output, dense(query.shape[:-1], wide, query.device, (1, 2, 0))
+
+
+def recurrent_layer(args: tuple[Any, ...]) -> tuple[Spec, ...] | None:
+    """The output and final states of `torch.lstm` or its like, on a batch that is not packed."""
+    if len(args) != 9 or args[0].dim() != 3:
+        return None
+    x, states, weights, *_, bidirectional, batch_first = args
+    states = [spec_of(state) for state in tensors_in([states])]
+    steps, batch, features = (x.shape[axis] for axis in ((1, 0, 2) if batch_first else (0, 1, 2)))
+    if not steps or features != weights[0].shape[1] or x.dtype != weights[0].dtype:
+        return None
+    if any(state.shape[1] != batch or state.dtype != x.dtype for state in states):
+        return None
+    shape = (*x.shape[:2], (1 + bidirectional) * states[0].shape[2])
+    output = dense(shape, x.dtype, x.device, (2, 0, 1) if batch_first else None)
+    return output, *(dense(state.shape, x.dtype, x.device) for state in states)

@@ -10,11 +10,12 @@ import torch
 from flopcore._nested import find, replace
 from flopcore._recorder import Recorder
 from flopcore._subject import REAL_ELEMENTS
+from flopcore_torch.functions import nothing_intervenes
 from flopcore_torch.inference import check_indices, infer
 from flopcore_torch.kept_tensors import storage_key
 from flopcore_torch.real_run import PADDING_CHECK, RealRun
 from flopcore_torch.schema import Operator, tensors_in
-from flopcore_torch.shape_rules import RULES
+from flopcore_torch.shape_rules import RULES, recurrent_layer
 from flopcore_torch.stand_in import CPU, Spec, StandIn, dense, memory_order, spec_of, stand_in
 from flopcore_torch.state import State
 
@@ -28,6 +29,7 @@ _MODELLED_ON = {
     "empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like",
     "randint_like", "new_empty", "new_empty_strided", "new_zeros", "new_ones", "new_full",
 }  # fmt: skip
+_RECURRENT = {"aten::lstm", "aten::gru", "aten::rnn_tanh", "aten::rnn_relu"}
 _READERS = {"_local_scalar_dense": "item() or a condition"}
 
 
@@ -63,6 +65,12 @@ class ShapeRun(RealRun):
         if operator.key == "_pack_padded_sequence" and not self._lacks_values(args[1]):
             return self._packed(*args)
         return self._symbolic(operator, self._with_known_indices(operator, args), kwargs)
+
+    def shortcut(self, name: str, args: tuple[Any, ...]) -> Any:
+        # Run step by step, a long sequence would take longer than it does for real.
+        if name in _RECURRENT and type(args[0]) is StandIn and nothing_intervenes():
+            return _with_stand_ins(recurrent_layer(args))
+        return None
 
     def execute_opaque(self, name: str, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if name == "higher_order::flex_attention":
