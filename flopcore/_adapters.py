@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import Any
 
 from flopcore._errors import InputError
+from flopcore._frameworks import ADAPTERS, frameworks_of
 from flopcore._subject import Subject
-
-# Framework → the package whose `open_model(model)` returns a Subject, or None if it is not its own.
-ADAPTERS = {"torch": "flopcore_torch", "paddle": "flopcore_paddle"}
 
 
 def open_model(model: Any) -> Subject:
-    for framework, package in ADAPTERS.items():
-        # Cheaper than loading the adapter, which the other framework's models would pay for.
-        bases = (base.__module__.partition(".")[0] for base in type(model).__mro__)
-        if sys.modules.get(framework) and framework in bases:
-            subject: Subject | None = importlib.import_module(package).open_model(model)
-            if subject is not None:
-                return subject
+    for framework in sorted(frameworks_of(type(model))):
+        subject: Subject | None = importlib.import_module(ADAPTERS[framework]).open_model(model)
+        if subject is not None:
+            return subject
     if isinstance(model, type):
         got = f"the class {model.__name__}. Build the model first"
     else:

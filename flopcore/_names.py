@@ -11,9 +11,10 @@ from reprlib import repr as brief
 from typing import Any
 
 from flopcore import _user_code
-from flopcore._adapters import ADAPTERS, require
+from flopcore._adapters import require
 from flopcore._building import did_you_mean, undisturbed
 from flopcore._errors import InputError
+from flopcore._frameworks import ADAPTERS
 from flopcore._inputs import dtype_name
 from flopcore._source import Source
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from flopcore._cost import Cost
 from flopcore._errors import InputError
+from flopcore._frameworks import frameworks_of
 from flopcore._structure import Node
 from flopcore.formulas.operation import Shape
 
@@ -66,6 +67,8 @@ class Rules:
                 raise InputError(f"The rule for {key!r} must be a function; got {brief(rule)}.")
             if isinstance(key, str):
                 self.operators[key] = rule
+            elif _is_foreign(key, nodes):
+                continue
             elif isinstance(key, type):
                 matched = [node for node in nodes if isinstance(node.layer, key)]
                 self._matches.append((f"The rule for {key.__name__}", matched))
@@ -81,6 +84,8 @@ class Rules:
                     break
 
     def _add_ignored(self, nodes: Sequence[Node], entry: Any) -> None:
+        if _is_foreign(entry, nodes):
+            return
         if isinstance(entry, str):
             found = nodes[0].find(entry)
             named, label = [found] if found else [], repr(entry)
@@ -97,3 +102,11 @@ class Rules:
                 covered.add(node)
         self.layers.update(dict.fromkeys(covered))
         self._matches.append((f"Ignoring {label}", list(covered)))
+
+
+def _is_foreign(entry: Any, nodes: Sequence[Node]) -> bool:
+    """Whether it is a class of another framework, as when one list serves both sides of a port."""
+    if not isinstance(entry, type):
+        return False
+    theirs, ours = frameworks_of(entry), frameworks_of(type(nodes[0].layer))
+    return bool(theirs and ours and theirs.isdisjoint(ours))

@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flopcore._adapters import ADAPTERS
 from flopcore._building import cannot_build, did_you_mean, explained, one_at_a_time
 from flopcore._errors import InputError
+from flopcore._frameworks import ADAPTERS, frameworks_of
 from flopcore._local_imports import importing_from
 from flopcore._snapshot import kept_random_state
 from flopcore._source import Source
@@ -130,4 +130,4 @@ def _build(
 
 
 def _is_a_frameworks(value: Any) -> bool:
-    return any(base.__module__.partition(".")[0] in ADAPTERS for base in type(value).__mro__)
+    return bool(frameworks_of(type(value)))
