@@ -17,6 +17,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks.hard_cases
 	$(BIN)/python -m benchmarks.speed
 
 zoo: $(VENV)/.test $(VENV)/.paddle-suites
