@@ -165,6 +165,7 @@ def test_a_users_own_pretrained_model_takes_what_it_asks_for():
 def test_token_ids_stay_integers():
     model = tiny(LLAMA).bfloat16()
     assert flopcore.count(model, (1, 4), dtype="bfloat16") == flopcore.count(model, (1, 4))
+    assert flopcore.count(model, dtype="bfloat16") == flopcore.count(model)
     with pytest.raises(flopcore.InputError, match=r"integers.*model_options"):
         flopcore.count(tiny(LLAMA), (1, 4), dtype="bfloat16")
 

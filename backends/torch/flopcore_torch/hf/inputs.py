@@ -82,7 +82,11 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
             shape = shapes[0][:2] if like_source else default_shape(model, name)
             if shape:
                 more[name] = Blank((shapes[0][0], *shape[1:]))
-    inputs = Inputs(inputs.args, {**inputs.kwargs, **more}).named(parameters)
+    return with_tokens(model, Inputs(inputs.args, {**inputs.kwargs, **more}).named(parameters))
+
+
+def with_tokens(model: Any, inputs: Inputs) -> Inputs:
+    """The inputs with integer ids and masks, and ids that the model takes for plain text."""
     return inputs.changing({key: _filled(it, model) for key, it in inputs.blanks().items()})
 
 

@@ -12,7 +12,7 @@ from flopcore._recorder import Recorder
 from flopcore._subject import Settings, positional_names
 from flopcore_torch import wrappers
 from flopcore_torch.hf.buffers import real_buffers
-from flopcore_torch.hf.inputs import main_input, suited
+from flopcore_torch.hf.inputs import main_input, suited, with_tokens
 from flopcore_torch.hf.overrides import override
 from flopcore_torch.hf.quiet import quiet
 from flopcore_torch.subject import ModuleSubject
@@ -37,6 +37,9 @@ class TransformersSubject(ModuleSubject, LanguageModel):
 
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         self.settings = settings
+        if self._passes_inputs_on():
+            # Again, because default inputs get the user's dtype after they are made.
+            inputs = with_tokens(self.inner, inputs)
         with quiet, real_buffers(self.nodes):
             super().run(inputs, recorder, settings)
 
