@@ -26,5 +26,5 @@ def open_graph(model: Any) -> Subject:
         program = model.program()
     except ValueError as error:
         raise InputError("This loaded model was saved without a forward method.") from error
-    tensors = {tensor.name: tensor for tensor in model.parameters()}
+    tensors = {tensor.name: tensor for tensor in (*model.parameters(), *model.buffers())}
     return GraphSubject(from_program(program), "TranslatedLayer", tensors)

@@ -59,6 +59,11 @@ class Block:
 class Graph(Block):
     """A program's outermost block."""
 
+    @property
+    def legacy(self) -> bool:
+        """Whether it was translated from the format before PIR."""
+        return any(op.name == "feed" for op in self.ops)
+
 
 def parse(text: bytes, name: str) -> Graph:
     try:

@@ -12,7 +12,7 @@ from flopcore._recorder import Recorder, Shapes
 from flopcore_paddle.gradients import Step
 from flopcore_paddle.graphs.arrays import LISTS
 from flopcore_paddle.graphs.calls import LayerCall, constants_of, group
-from flopcore_paddle.graphs.graph import Block, Op
+from flopcore_paddle.graphs.graph import Block, Graph, Op
 from flopcore_paddle.graphs.layers import Layers, Scope
 from flopcore_paddle.graphs.pricing import Prices
 from flopcore_paddle.graphs.results import results_of
@@ -39,13 +39,13 @@ class Walker:
     """`values` starts with the inputs and the stored tensors, by number."""
 
     def __init__(
-        self, graph: Block, layers: Layers, weights: Weights, prices: Prices, recorder: Recorder,
+        self, graph: Graph, layers: Layers, weights: Weights, prices: Prices, recorder: Recorder,
         values: dict[int, Any],
     ) -> None:  # fmt: skip
         self.values = values
         self._given = frozenset(values)
         self._constants = constants_of(graph)
-        self._legacy = any(op.name == "feed" for op in graph.ops)
+        self._legacy = graph.legacy
         self._layers = layers
         self._weights = weights
         self._prices = prices

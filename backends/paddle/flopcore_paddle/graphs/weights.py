@@ -19,6 +19,14 @@ _STATE_OPERANDS = {
     "fake_quantize_dequantize_moving_average_abs_max": (1, 2, 3),
     "moving_average_abs_max_scale": (1, 2),
 }  # fmt: skip
+# All that these take after the weight is the optimiser's own.
+_OPTIMISERS = frozenset({
+    "sgd", "momentum", "lars_momentum", "adam", "adamw", "adamax", "nadam", "radam", "adagrad",
+    "adadelta", "rmsprop", "lamb", "asgd", "rprop",
+})  # fmt: skip
+# The operators whose second operand is the weight, and the layers that are sure to pass theirs.
+_WEIGHTED = re.compile(r"matmul|linear\w*|embedding|\w*conv\dd\w*")
+_STOCK_LAYER = re.compile(r"/(Linear|Embedding|Conv\dD(Transpose)?)(_\d+)?/$")
 # The names that Paddle gives to buffers and constants, which is all that sets them apart.
 _NOT_LEARNT = re.compile(
     r"(^|_)(eager_tmp|generated_tensor|generated_var|dygraph_tmp|learning_rate)_\d|(^|\.)tmp_\d"
@@ -31,7 +39,7 @@ class Weights:
 
     def __init__(self, graph: Graph, tensors: dict[str, Any]) -> None:
         self._tensors = tensors
-        ops = list(graph.walk())
+        ops, legacy = list(graph.walk()), graph.legacy
         stored = {op.results[0].id: op for op in ops if op.name == PARAMETER}
         # For each value that is a stored tensor, a view of one or a list of them: which.
         sources = {number: [op] for number, op in stored.items()}
@@ -43,8 +51,12 @@ class Weights:
                 viewed = found if name == "builtin.combine" else found[:1]
                 if viewed and all(viewed):
                     sources[op.results[0].id] = [one for part in viewed for one in part]
-            for at in _STATE_OPERANDS.get(name, ()):
+            for at in (
+                range(1, len(found)) if name in _OPTIMISERS else _STATE_OPERANDS.get(name, ())
+            ):
                 state.update(*found[at : at + 1])
+            if _WEIGHTED.fullmatch(name) and len(found) > 1 and not legacy:
+                state.difference_update(one for one in found[1] if _is_folded(one, op))
         self.all = dict.fromkeys(op for op in stored.values() if op not in state)
         self._sources = {
             number: [op for op in found if op in self.all] for number, found in sources.items()
@@ -71,5 +83,14 @@ class Weights:
 
 
 def _is_state(op: Op) -> bool:
-    shape = op.results[0].shape
-    return shape is None or None in shape or bool(_NOT_LEARNT.search(op.attributes["name"]))
+    return not _is_sized(op) or bool(_NOT_LEARNT.search(op.attributes["name"]))
+
+
+def _is_sized(op: Op) -> bool:
+    return op.results[0].shape is not None and None not in op.results[0].shape
+
+
+def _is_folded(stored: Op, user: Op) -> bool:
+    """Weight norm and spectral norm are saved as the weight they give, under a buffer's name."""
+    stock = _STOCK_LAYER.search(str(user.attributes.get("struct_name", "")))
+    return _is_sized(stored) and bool(stock or not stored.results[0].stop_gradient)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -18,6 +19,7 @@ from flopcore_torch.hooks import shapes_in
 from flopcore_torch.stand_in import CPU, StandIn, spec_of, stand_in
 
 _COND, _WHILE = "higher_order::cond", "higher_order::while_loop"
+_PRODUCT = re.compile(r"\.(__)?(matmul|mv|v?dot|linear)(__)?\b")
 
 
 class Interpreter:
@@ -81,6 +83,18 @@ def _without_values(value: Any) -> Any:
     return stand_in(spec_of(value)) if real else value
 
 
+def _is_half_a_product(node: Any) -> bool:
+    """Decomposition writes a product with a vector as a multiplication, and then its sum."""
+    if getattr(node, "target", None) is not torch.ops.aten.mul.Tensor or len(node.users) != 1:
+        return False
+    vector = getattr(node.args[1], "meta", {}).get("val")
+    return (
+        next(iter(node.users)).target is torch.ops.aten.sum.dim_IntList
+        and getattr(vector, "ndim", None) == 1
+        and bool(_PRODUCT.search(f"{node.meta.get('torch_fn')} {node.meta.get('original_aten')}"))
+    )
+
+
 class _GraphRun:
     def __init__(self, interpreter: Interpreter, graph: Any, prefix: str) -> None:
         self._interpreter = interpreter
@@ -127,6 +141,10 @@ class _GraphRun:
             return getattr(args[0], target)(*args[1:], **kwargs)
         if node.op == "call_module":
             return shared.layers.at(self._prefix + target)(*args, **kwargs)
+        if _is_half_a_product(node):
+            return args
+        if args and _is_half_a_product(node.args[0]):
+            return torch.matmul(*args[0])
         if isinstance(target, torch._ops.HigherOrderOperator):
             name = f"higher_order::{target.name()}"
             if name in PLAIN_FORMS:

@@ -12,6 +12,7 @@ from torch.nn import Module, Parameter
 
 from flopcore_torch.graphs.program import Program
 from flopcore_torch.kept_tensors import storage_key
+from flopcore_torch.packed import unpack
 
 # How tracers spell the root, a slice of a container, and a layer's second call.
 _NOT_PATH = re.compile(r"^L\['\w+'\]|^_export_root|slice\([^)]*\)|(?<![^.])_modules(?![^.])|@\d+")
@@ -39,19 +40,22 @@ def _clean(path: str) -> str:
 class Traced(Module):  # type: ignore[misc]
     """A layer that was traced through. It has the original's weights, and passes for its class."""
 
-    type_name = "Module"
-    original: type | None = None
+    # Named so that no weight or child of the original clashes with them.
+    traced_type = "Module"
+    traced_class: type | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # So that `rules` and `ignore` find it, though none of the original's code runs.
-        return self.original or Traced
+        return self.traced_class or Traced
 
     def __getattr__(self, name: str) -> Any:
         for store in self._parameters, self._buffers, self._modules:
             if name in store:
                 return store[name]
-        raise AttributeError(f"A graph keeps the tensors of a {self.type_name} but not its {name}")
+        raise AttributeError(
+            f"A graph keeps the tensors of a {self.traced_type} but not its {name}"
+        )
 
     def run(self, body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Do `body` as this layer's forward pass, so that its hooks fire."""
@@ -62,7 +66,7 @@ class Traced(Module):  # type: ignore[misc]
 class Layers:
     def __init__(self, program: Program, root_name: str) -> None:
         self.root = Traced()
-        self.root.type_name = root_name
+        self.root.traced_type = root_name
         for path in program.paths:
             self.at(_clean(path))
         for path, module in program.modules.items():
@@ -76,6 +80,12 @@ class Layers:
                 store[key] = tensor
         self._name_types(program)
         self._join_aliases()
+        # Quantised weights, by the id of their layer. Outside the tree, they set no input's dtype.
+        self.packed: dict[int, Any] = defaultdict(torch.nn.ParameterList)
+        for path, value in program.others.items():
+            holder = self.at(_clean(path.rpartition(".")[0]))
+            if isinstance(value, torch.ScriptObject) and isinstance(holder, Traced):
+                self.packed[id(holder)].extend(Parameter(one, False) for one in unpack(value))
 
     def at(self, path: str) -> Any:
         """The layer at `path`, made if need be; None if a real layer has no such child."""
@@ -101,10 +111,10 @@ class Layers:
         for path, origin in origins.items():
             if isinstance(layer := self.at(path), Traced):
                 named = isinstance(origin, str)
-                layer.type_name = origin.rpartition(".")[2] if named else origin.__name__
+                layer.traced_type = origin.rpartition(".")[2] if named else origin.__name__
                 original = classes.get(origin) if named else origin
                 if original and not issubclass(original, torch.jit.ScriptModule):
-                    layer.original = original
+                    layer.traced_class = original
 
     def _join_aliases(self) -> None:
         """Export lists a layer once for each path to it. Same type and weights: the same layer."""
@@ -118,7 +128,7 @@ class Layers:
                 (name, id(one)) for name, one in layer.named_parameters(remove_duplicate=False)
             )
             twin = first.setdefault(weights, layer) if weights else layer
-            if twin is not layer and len({twin.type_name, layer.type_name} - {"Module"}) < 2:
+            if twin is not layer and len({twin.traced_type, layer.traced_type} - {"Module"}) < 2:
                 parent._modules[key] = _merged(twin, layer)
             else:
                 pending += [(layer, inner) for inner in reversed(layer._modules)]
@@ -126,8 +136,8 @@ class Layers:
 
 def _merged(kept: Any, alias: Any) -> Any:
     if isinstance(kept, Traced) and isinstance(alias, Traced):
-        if kept.type_name == "Module":
-            kept.type_name, kept.original = alias.type_name, alias.original
+        if kept.traced_type == "Module":
+            kept.traced_type, kept.traced_class = alias.traced_type, alias.traced_class
         kept._buffers.update(alias._buffers | kept._buffers)
         for key, child in alias._modules.items():
             kept._modules[key] = _merged(kept._modules.get(key, child), child)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,12 +11,14 @@ import torch
 from flopcore._errors import InputError
 from flopcore._inputs import Inputs
 from flopcore._recorder import Recorder
+from flopcore._structure import Node, Weight
 from flopcore._subject import Settings
 from flopcore_torch.graphs.interpreter import Interpreter
 from flopcore_torch.graphs.layers import Layers, Traced
 from flopcore_torch.graphs.program import read
 from flopcore_torch.graphs.signature import Signature
 from flopcore_torch.subject import ModuleSubject
+from flopcore_torch.weights import own_weights
 
 
 class GraphSubject(ModuleSubject):
@@ -31,7 +33,12 @@ class GraphSubject(ModuleSubject):
         super().__init__(self._layers.root)
         for node in self.nodes:
             if isinstance(node.layer, Traced):
-                node.type = node.layer.type_name
+                node.type = node.layer.traced_type
+
+    def weights(self, node: Node, skip_zeros: bool) -> Iterable[Weight]:
+        packed = self._layers.packed.get(id(node.layer))
+        unpacked = own_weights(packed, skip_zeros) if packed else []
+        return [*super().weights(node, skip_zeros), *unpacked]
 
     def complete_inputs(self, inputs: Inputs) -> Inputs:
         return self._signature.complete(inputs)
