@@ -43,8 +43,10 @@ def custom_key(module: Any, custom_ops: CustomOps) -> type | None:
     # TorchScript runs no Python hooks.
     if ruled is None or ruled not in custom_ops or isinstance(module, torch.jit.ScriptModule):
         return None
-    # In place of a hook, None only switches a built-in rule off.
-    return ruled if custom_ops[ruled] or is_priced(module) else None
+    # In place of a hook, None only switches a built-in rule off. Without their rules, thop
+    # still sees the functions that these two call.
+    seen = isinstance(module, (torch.nn.Linear, torch.nn.MultiheadAttention))
+    return ruled if custom_ops[ruled] or (is_priced(module) and not seen) else None
 
 
 def is_priced(module: Any) -> bool:

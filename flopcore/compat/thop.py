@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from reprlib import repr as brief
 from typing import Any
 
@@ -13,9 +15,9 @@ from flopcore._errors import InputError
 from flopcore._report import Report
 from flopcore._source import Source
 from flopcore.compat import _thop_rules
-from flopcore.compat._custom_ops import CustomOps, Dialect, checked
-from flopcore.compat._exact_inputs import ExactInputs
+from flopcore.compat._custom_ops import CustomOps, Dialect, Hook, checked
 from flopcore.compat._figures import with_children
+from flopcore.compat._torch_arguments import ExactInputs, require_module
 
 __all__ = ["clever_format", "fx_profile", "profile", "profile_origin"]
 
@@ -75,7 +77,7 @@ def profile_origin(
 
 def fx_profile(model: torch.nn.Module, input: Any, verbose: bool = False) -> int:
     """The operations of `model(input)` at thop's prices. `verbose` lists the fx graph's nodes."""
-    _require_module(model)
+    require_module(model)
     if verbose:
         from flopcore.compat._thop_graph import list_nodes
 
@@ -101,22 +103,31 @@ def _with_unit(number: float, format: str) -> str:
 def _measure(
     model: Any, inputs: Any, custom_ops: Any, zero: Callable[[], Any]
 ) -> tuple[Report, dict[str, float]]:
-    _require_module(model)
+    require_module(model)
     if not isinstance(inputs, Iterable):
         raise InputError(f"inputs must be a tuple of the model's arguments; got {brief(inputs)}.")
     dialect = Dialect(
         "thop",
         _thop_rules.custom_key,
-        torch.nn.Module.register_forward_hook,
+        _register,
         lambda: {"total_ops": zero()},
         _thop_rules.is_priced,
     )
     return dialect.measure(model, ExactInputs(tuple(inputs)), checked(custom_ops))
 
 
-def _require_module(model: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(f"model must be a torch.nn.Module; got a {type(model).__name__}.")
+def _register(module: Any, hook: Hook) -> Any:
+    """A hook finds its module's inputs by position, even those that were passed by keyword."""
+
+    def by_position(module: Any, args: Any, kwargs: Any, output: Any) -> None:
+        if kwargs:
+            with suppress(TypeError, ValueError):
+                call = inspect.signature(module.forward).bind(*args, **kwargs)
+                call.apply_defaults()
+                args = call.args
+        hook(module, args, output)
+
+    return module.register_forward_hook(by_position, with_kwargs=True)
 
 
 def _layer_info(

@@ -1,6 +1,7 @@
 """The calflops drop-in, beside the installed calflops."""
 
 import itertools
+from types import SimpleNamespace
 
 import calflops
 import pytest
@@ -196,7 +197,7 @@ def test_an_incomplete_count_warns():
 
 
 def test_by_name_without_weights(folder):
-    live = transformers.LlamaForCausalLM(llama_config())
+    live = transformers.AutoModel.from_config(llama_config())
     empty = ours.create_empty_model(folder, "transformers")
     assert type(empty) is type(live)
     assert all(weight.is_meta for weight in empty.parameters())
@@ -208,6 +209,29 @@ def test_by_name_without_weights(folder):
     )
     assert (tuple(totals), text) == printed(ours.calculate_flops, live, (2, 9))
     assert shown == text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"architectures": ["NotInTransformers"]},
+        {"auto_map": {"AutoModel": "own.Body", "AutoModelForCausalLM": "own.Whole"}},
+    ],
+)
+def test_by_name_builds_the_model_that_calflops_builds(settings, tmp_path, monkeypatch):
+    config = llama_config()
+    config.update(settings)
+    config.save_pretrained(tmp_path)
+    listing = SimpleNamespace(library_name="transformers", config=settings)
+    monkeypatch.setattr(calflops.estimate, "model_info", lambda *_, **__: listing)
+    theirs = calflops.create_empty_model(str(tmp_path), None)
+    assert type(ours.create_empty_model(str(tmp_path), None)) is type(theirs)
+    live = type(theirs)(config)
+    live.set_attn_implementation("eager")
+    ids = {"input_ids": torch.ones(1, 128).long()}
+    expected = peers.calflops(live, kwargs=ids, **NUMBERS)[0]
+    assert ours.calculate_flops_hf(str(tmp_path), **NUMBERS) == expected
 
 
 def test_by_name_gives_none_where_the_model_cannot_run(folder):

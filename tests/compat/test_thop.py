@@ -119,6 +119,16 @@ def test_a_hook_covers_the_functional_products_inside_its_module(custom_ops):
     assert ours.profile(*call) == thop.profile(*call)
 
 
+@pytest.mark.parametrize("hook", [None, lambda m, x, y: setattr(m, "total_ops", x[0].numel())])
+def test_a_layer_that_is_called_by_keyword(hook):
+    class Caller(nn.Sequential):
+        def forward(self, x):
+            return self[0](input=x)
+
+    call = Caller(nn.Linear(8, 4)), [torch.ones(2, 8)], {nn.Linear: hook}, False
+    assert ours.profile(*call) == thop.profile(*call) == (16 if hook else 64, 36)
+
+
 def test_inputs_reach_the_model_as_they_are():
     class Lenient(nn.Linear):
         def forward(self, array=None):
@@ -134,6 +144,8 @@ def test_every_built_in_class_is_announced_alike():
         if isinstance(kind, type) and issubclass(kind, nn.Module) and "Parallel" not in name:
             blank = object.__new__(kind)
             nn.Module.__init__(blank)
+            # All that a count reads from a layer that does not run.
+            blank.num_embeddings, blank.padding_idx = 1, None
             holder.add_module(name, blank)
     call = holder, IMAGE
     assert printed(ours.profile, *call) == printed(thop.profile, *call)

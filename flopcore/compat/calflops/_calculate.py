@@ -13,13 +13,12 @@ from flopcore._inputs import Inputs, parse_inputs
 from flopcore._nested import replace
 from flopcore._source import Source
 from flopcore._subject import Settings
-from flopcore.compat._exact_inputs import ExactInputs
+from flopcore.compat._torch_arguments import ExactInputs, require_module
 from flopcore.compat.calflops._models import (
     DEFAULT_SHAPE,
     generate_transformer_input,
     ignored_paths,
     named_model,
-    require_module,
 )
 from flopcore.compat.calflops._strings import flops_to_string, macs_to_string, params_to_string
 from flopcore.compat.calflops._summary import Summary
@@ -91,11 +90,13 @@ def calculate_flops_hf(
 ) -> tuple[Any, ...]:
     """`calculate_flops` for a Hugging Face model by name or folder, without its weights.
 
+    It is the model that `create_empty_model` builds, which usually has no head.
     `empty_model`, if given, is counted in its place. `return_results` adds the summary's text
     to the result. If the model cannot run, the reason is printed and the figures are None.
     """
     if empty_model is None:
-        source = named_model(model_name, None, trust_remote_code, access_token)
+        generating = forward_mode == "generate"
+        source = named_model(model_name, None, trust_remote_code, access_token, head=generating)
     else:
         require_module(empty_model)
         source = Source(empty_model)

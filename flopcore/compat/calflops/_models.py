@@ -23,21 +23,45 @@ def create_empty_model(
 ) -> Any:
     """A model on the meta device, from "transformers" (the default) or "timm".
 
-    A transformers model is of the class that its config names. Only the config is fetched.
+    As in calflops, a transformers model is the `AutoModel`, without a head, unless the config's
+    `auto_map` has an `AutoModelFor...` entry. Only the config is fetched.
     """
     return named_model(model_name, library_name, trust_remote_code, access_token).model
 
 
 def named_model(
-    name: str, library: str | None, trust_remote_code: bool, token: str | None
+    name: str, library: str | None, trust_remote_code: bool, token: str | None, head: bool = False
 ) -> Source:
+    """With `head`, a transformers model is of the class that its config names."""
     name = str(name)
     if library == "timm" or (library is None and name.startswith("timm/")):
         return resolve(f"timm:{name.removeprefix('timm/')}", None)
     if library not in (None, "transformers"):
         raise InputError(f"library_name must be 'transformers' or 'timm'; got {library!r}.")
-    options = {"trust_remote_code": trust_remote_code, "token": token}
-    return resolve(f"hf:{name}", {key: value for key, value in options.items() if value})
+    options = {"trust_remote_code": bool(trust_remote_code), **({"token": token} if token else {})}
+    if head:
+        return resolve(f"hf:{name}", options)
+    # The class that the config names plays no part, and may be one that transformers lacks.
+    source = resolve(f"hf:{name}", {**options, "architectures": []})
+    wanted = _auto_class(source.model.config, trust_remote_code)
+    if wanted in (None, type(source.model).__name__):
+        return source
+    return resolve(f"hf:{name}", {**options, "architectures": [wanted]})
+
+
+def _auto_class(config: Any, trust_remote_code: bool) -> str | None:
+    """The name of the class that calflops builds for this config."""
+    import transformers
+
+    own_code = getattr(config, "auto_map", None) or {}
+    auto = next((key for key in own_code if key.startswith("AutoModelFor")), "AutoModel")
+    if trust_remote_code and auto in own_code:
+        return str(own_code[auto]).rpartition(".")[2]
+    classes = getattr(getattr(transformers, auto, None), "_model_mapping", {})
+    if type(config) not in classes:
+        return None
+    found = classes[type(config)]
+    return str((found[0] if isinstance(found, tuple) else found).__name__)
 
 
 def generate_transformer_input(
@@ -62,11 +86,6 @@ def generate_transformer_input(
         for name, filler in padding.items()
         if name in encoded
     }
-
-
-def require_module(model: Any) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise InputError(f"model must be a torch.nn.Module; got a {type(model).__name__}.")
 
 
 def ignored_paths(model: Any, classes: Any) -> list[str]:

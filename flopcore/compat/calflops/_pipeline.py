@@ -16,7 +16,8 @@ from flopcore._structure import Node
 from flopcore._subject import Settings
 from flopcore._tally import tally
 from flopcore._threads import recording
-from flopcore.compat.calflops._models import ignored_paths, require_module
+from flopcore.compat._torch_arguments import require_module
+from flopcore.compat.calflops._models import ignored_paths
 from flopcore.compat.calflops._strings import macs_to_string, number_to_string, params_to_string
 from flopcore.compat.calflops._summary import Summary
 from flopcore.formulas.operation import Operation

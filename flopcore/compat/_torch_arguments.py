@@ -1,11 +1,19 @@
-"""Arguments that reach the model as they were given."""
+"""The model and its arguments, as the PyTorch drop-ins take them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+
+from flopcore._errors import InputError
 from flopcore._inputs import Inputs, is_array
+
+
+def require_module(model: Any) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"model must be a torch.nn.Module; got a {type(model).__name__}.")
 
 
 class ExactInputs(Inputs):
