@@ -143,6 +143,11 @@ class Runner:
         if not batched:
             return ""
         try:
+            # Shapes must fail without it, or their passing with it shows nothing.
+            if not failed.settings.shapes_only:
+                failed = self._once(failed.inputs, shapes_only=True)
+            if failed.incident is None or failed.read_values:
+                return ""
             attempt = self._once(failed.inputs.changing(batched), shapes_only=True)
         except InputError:
             return ""

@@ -125,6 +125,28 @@ def test_escaped_stand_in_fails_clearly(use):
         use(escaped[0])
 
 
+@pytest.mark.parametrize(
+    "make", [lambda x: torch.zeros(2), lambda x: x.new_zeros(2), lambda x: torch.tensor([0, 0])]
+)
+def test_cache_filled_in_place_does_not_pass_for_data(make):
+    outside, cache = torch.ones(2), []
+
+    def forward(x):
+        cache.append(make(x))
+        cache[0][:1] = outside[:1] = x.sum()
+
+    flopcore.count(Function(forward), (2, 4), mode="shapes")
+    assert outside.tolist() == [1, 1]
+    with pytest.raises(flopcore.ModelError, match='mode="real"'):
+        cache[0] + 1
+
+
+def test_no_batch_hint_for_an_error_about_values():
+    with pytest.raises(flopcore.ModelError) as error:
+        flopcore.count(Function(lambda x: x.long() // 0), (2, 4), mode="real")
+    assert "batch" not in str(error.value)
+
+
 def test_work_handed_to_another_thread_is_reported():
     def forward(x, w):
         with ThreadPoolExecutor(1) as pool:

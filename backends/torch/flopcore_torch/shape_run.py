@@ -12,10 +12,10 @@ from flopcore._recorder import Recorder
 from flopcore._subject import REAL_ELEMENTS
 from flopcore_torch.functions import nothing_intervenes
 from flopcore_torch.inference import check_indices, infer
-from flopcore_torch.kept_tensors import storage_key
 from flopcore_torch.real_run import PADDING_CHECK, RealRun
 from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.shape_rules import RULES, recurrent_layer
+from flopcore_torch.spoiled import Spoiled
 from flopcore_torch.stand_in import CPU, Spec, StandIn, dense, memory_order, spec_of, stand_in
 from flopcore_torch.state import State
 
@@ -39,8 +39,8 @@ class ShapeRun(RealRun):
     def __init__(self, recorder: Recorder, state: State) -> None:
         super().__init__(state)
         self._recorder = recorder
-        # Real tensors that a stand-in should have been written to, by storage.
-        self._spoiled: dict[int, Any] = {}
+        self._spoiled = Spoiled()
+        state.on_exit(self._spoiled.retire)
         self.operators = 0
         # Counts what a memo of shapes could not repeat: reading values, and writing real tensors.
         self.effects = 0
@@ -50,7 +50,9 @@ class ShapeRun(RealRun):
         if getattr(kwargs.get("device"), "type", None) == "meta":
             kwargs = {**kwargs, "device": CPU}
         if operator.key in _MODELLED_ON and not _is_unusual(args[0]):
-            return self._modelled(operator, args, kwargs)
+            result = self._modelled(operator, args, kwargs)
+            self._spoiled.note_new(result, [])
+            return result
         tensors = tensors_in([*args, *kwargs.values()])
         valueless = [tensor for tensor in tensors if self._lacks_values(tensor)]
         if operator.view or operator.reshapes_in_place:
@@ -59,7 +61,10 @@ class ShapeRun(RealRun):
             real = not valueless and self._is_cheap(operator, args, kwargs, tensors)
         if real or operator.key == PADDING_CHECK:
             self.effects += operator.reads_values or bool(operator.written)
-            return super().execute(operator, args, kwargs)
+            result = super().execute(operator, args, kwargs)
+            # `torch.tensor` makes its result out of sight, and then shows it with this operator.
+            self._spoiled.note_new(result, [] if operator.key == "lift_fresh" else tensors)
+            return result
         if operator.key.startswith("quantize") or any(map(_is_unusual, tensors)):
             return self._on_zeros(operator, args, kwargs)
         if operator.key == "_pack_padded_sequence" and not self._lacks_values(args[1]):
@@ -94,9 +99,7 @@ class ShapeRun(RealRun):
             raise self._recorder.values_needed(reader)
 
     def _lacks_values(self, tensor: Any) -> bool:
-        if type(tensor) is StandIn or tensor.is_meta:
-            return True
-        return bool(self._spoiled) and storage_key(tensor) in self._spoiled
+        return type(tensor) is StandIn or tensor.is_meta or tensor in self._spoiled
 
     def _is_cheap(
         self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]
@@ -154,7 +157,7 @@ class ShapeRun(RealRun):
     def _spoil(self, tensor: Any) -> Any:
         self.effects += 1
         super().before_rebinding(tensor, None)
-        self._spoiled[storage_key(tensor)] = tensor
+        self._spoiled.add(tensor)
         return tensor
 
     def _modelled(self, operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

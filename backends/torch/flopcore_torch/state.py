@@ -63,6 +63,9 @@ class State:
     def __exit__(self, *_: object) -> None:
         to_the_end(self._restore)
 
+    def on_exit(self, callback: Callable[[], None]) -> None:
+        self._undo.callback(callback)
+
     def set_training(self, training: bool) -> None:
         usual = torch.nn.Module.train
         if all(
