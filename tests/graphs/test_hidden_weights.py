@@ -1,6 +1,8 @@
 """Weights and products that a graph holds in another form than its model did."""
 
 import warnings
+from collections import OrderedDict
+from contextlib import contextmanager
 
 import paddle
 import pytest
@@ -42,6 +44,12 @@ def test_a_parametrised_layer_is_exported():
     assert (report.macs, report.params) == (2 * 64 + 64 + 8, 72)
 
 
+def test_a_layer_named_like_another_layers_second_call():
+    model = nn.Sequential(OrderedDict({"head@1": nn.Linear(8, 4), "head": nn.Linear(4, 2)}))
+    report = flopcore.count(torch.export.export(model, (torch.ones(1, 8),)))
+    assert (report.macs, report.params) == (32 + 8, 36 + 10)
+
+
 def test_decomposed_products_with_a_vector_keep_their_macs(tmp_path):
     class Vectors(nn.Module):
         def forward(self, x, v):
@@ -75,22 +83,30 @@ def test_paddle_weights_that_a_norm_was_folded_into(gradients, tmp_path):
         warnings.simplefilter("ignore")
         paddle.jit.save(model, path, [paddle.static.InputSpec([1, 2, 5])])
     layer = paddle.jit.load(path)
+    # Only some releases save weight norm's scales.
+    scales = 4 * (model.conv.weight_g.name in (tmp_path / "inference.json").read_text())
     for graph in str(tmp_path), layer:
-        report = flopcore.count(graph)
-        assert (report["Conv1D"].params, report["Linear"].params, report.params) == (28, 20, 48)
+        assert flopcore.count(graph).params == (24 + 4) + (15 + 5) + scales
     # The biases start as zeros.
-    assert flopcore.count(layer, skip_zeros=True).params == 24 + 15
+    assert flopcore.count(layer, skip_zeros=True).params == 24 + 15 + scales
 
 
-def test_an_optimisers_state_is_no_parameter():
-    with paddle.pir_utils.OldIrGuard():
-        program = paddle.static.Program()
-        paddle.enable_static()
-        try:
-            with paddle.static.program_guard(program, paddle.static.Program()):
-                loss = paddle.mean(paddle.static.nn.fc(paddle.static.data("x", [2, 4]), 3))
-                paddle.optimizer.Adam().minimize(loss)
-        finally:
-            paddle.disable_static()
+@contextmanager
+def legacy(new_program):
+    with paddle.pir_utils.OldIrGuard(), new_program() as program:
+        yield program, paddle.static.data("x", [2, 4])
+
+
+def test_a_legacy_program_as_it_is_loaded(new_program):
+    with legacy(new_program) as (program, x):
+        buffer = paddle.static.create_global_var([3, 5], 1.0, "float32", True, name="eager_tmp_0")
+        paddle.scale(paddle.static.nn.fc(x, 3) @ buffer, 1.0)
+    report = flopcore.count(program)
+    assert (report.flops, report.params) == (2 * (24 + 30) + 6, 15)
+
+
+def test_an_optimisers_state_is_no_parameter(new_program):
+    with legacy(new_program) as (program, x):
+        paddle.optimizer.Adam().minimize(paddle.mean(paddle.static.nn.fc(x, 3)))
     with pytest.warns(flopcore.IncompleteCountWarning):
         assert flopcore.count(program).params == 15

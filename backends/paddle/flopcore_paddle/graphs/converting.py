@@ -64,7 +64,7 @@ def from_legacy(description: bytes, name: str) -> Graph:
                 f"{name} is damaged, or has an operator that Paddle {paddle.__version__} cannot "
                 f"translate: {_gist(child.stderr.decode(errors='replace'))}"
             )
-        return parse(Path(folder, "program.json").read_bytes(), name)
+        return parse(Path(folder, "program.json").read_bytes(), name, legacy=True)
 
 
 def _check_legacy(description: bytes, name: str) -> None:

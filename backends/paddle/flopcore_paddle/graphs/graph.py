@@ -56,16 +56,15 @@ class Block:
                 yield from block.walk()
 
 
+@dataclass(eq=False)
 class Graph(Block):
     """A program's outermost block."""
 
-    @property
-    def legacy(self) -> bool:
-        """Whether it was translated from the format before PIR."""
-        return any(op.name == "feed" for op in self.ops)
+    # Whether it was translated from the format before PIR.
+    legacy: bool
 
 
-def parse(text: bytes, name: str) -> Graph:
+def parse(text: bytes, name: str, legacy: bool = False) -> Graph:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -77,7 +76,7 @@ def parse(text: bytes, name: str) -> Graph:
         top = _block(document["program"]["regions"][0]["blocks"][0], {0})
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{name} is damaged ({type(error).__name__}: {error}).") from None
-    return Graph(top.arguments, top.ops)
+    return Graph(top.arguments, top.ops, legacy or any(op.name == "feed" for op in top.ops))
 
 
 def _block(data: Any, defined: set[int]) -> Block:

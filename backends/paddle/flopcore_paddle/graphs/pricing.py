@@ -6,6 +6,7 @@ from typing import Any
 
 from flopcore.formulas.linear import Bias
 from flopcore_paddle.graphs.graph import Graph, Op
+from flopcore_paddle.graphs.signature import outputs_of
 from flopcore_paddle.graphs.values import NO_ANSWER, Value, tensors_in
 from flopcore_paddle.operators import FREE, describe, is_known
 from flopcore_paddle.operators.call import Call, Priced
@@ -23,6 +24,9 @@ class Prices:
     def __init__(self, graph: Graph, biases: dict[Op, Op], training: bool) -> None:
         self._biases = biases
         fetched = {number for op in graph.ops if op.name == "fetch" for number in op.operands}
+        if graph.legacy:
+            # Loading it as a layer takes its fetches away.
+            fetched.update(outputs_of(graph))
         self._last = {op for op in graph.ops if any(one.id in fetched for one in op.results)}
         # What `train()` or `eval()` would have changed before the program was made.
         self._mode: dict[str, Any] = {"is_test": not training}

@@ -39,11 +39,12 @@ class Weights:
 
     def __init__(self, graph: Graph, tensors: dict[str, Any]) -> None:
         self._tensors = tensors
-        ops, legacy = list(graph.walk()), graph.legacy
+        ops = list(graph.walk())
         stored = {op.results[0].id: op for op in ops if op.name == PARAMETER}
         # For each value that is a stored tensor, a view of one or a list of them: which.
         sources = {number: [op] for number, op in stored.items()}
         state = {op for op in stored.values() if _is_state(op)}
+        folded: set[Op] = set()
         for op in ops:
             name = op.name.rstrip("_")
             found = [sources.get(number, []) for number in op.operands]
@@ -55,8 +56,12 @@ class Weights:
                 range(1, len(found)) if name in _OPTIMISERS else _STATE_OPERANDS.get(name, ())
             ):
                 state.update(*found[at : at + 1])
-            if _WEIGHTED.fullmatch(name) and len(found) > 1 and not legacy:
-                state.difference_update(one for one in found[1] if _is_folded(one, op))
+            if _WEIGHTED.fullmatch(name) and len(found) > 1 and not graph.legacy:
+                folded.update(one for one in found[1] if _is_folded(one, op))
+        # Paddle 3.0 also saves the weights that were folded, unused, and those count instead.
+        unused = stored.keys() - {number for op in ops for number in op.operands}
+        kept = {stored[number].results[0].shape for number in unused if stored[number] not in state}
+        state -= {op for op in folded if op.results[0].shape not in kept}
         self.all = dict.fromkeys(op for op in stored.values() if op not in state)
         self._sources = {
             number: [op for op in found if op in self.all] for number, found in sources.items()

@@ -73,9 +73,10 @@ class Layers:
             parent, _, key = path.rpartition(".")
             if isinstance(holder := self.at(parent), Traced):
                 holder._modules[key] = module
-        for path, tensor in _tied(program).items():
-            parent, _, key = path.rpartition(".")
-            if isinstance(holder := self.at(_clean(parent)), Traced):
+        self._tensors = _tied(program)
+        for path, tensor in self._tensors.items():
+            holder, key = self._home(path)
+            if isinstance(holder, Traced):
                 store = holder._parameters if isinstance(tensor, Parameter) else holder._buffers
                 store[key] = tensor
         self._name_types(program)
@@ -98,11 +99,18 @@ class Layers:
         return layer
 
     def tensor(self, path: str) -> Any:
-        parent, _, key = path.rpartition(".")
-        layer = self.at(_clean(parent))
+        layer, key = self._home(path)
         if not isinstance(layer, Traced):
             return getattr(layer, key)
         return layer._parameters[key] if key in layer._parameters else layer._buffers[key]
+
+    def _home(self, path: str) -> tuple[Any, str]:
+        """The layer that holds a tensor, and its name there."""
+        parent, _, key = path.rpartition(".")
+        tensor = self._tensors[path]
+        # "head@1" is a second call of "head", unless it has weights of its own.
+        own = self._tensors.get(f"{_clean(parent)}.{key}", tensor) is not tensor
+        return self.at(parent if own else _clean(parent)), key
 
     def _name_types(self, program: Program) -> None:
         nodes = (node for graph in program.graphs for node in graph.nodes)
