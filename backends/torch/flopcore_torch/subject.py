@@ -54,7 +54,12 @@ class ModuleSubject(Subject):
 
     def lookup_tables(self) -> list[tuple[int, int | None]]:
         tables = [node.layer for node in self.nodes if isinstance(node.layer, _LOOKUPS)]
-        return [(table.num_embeddings, table.padding_idx) for table in tables]
+        # A layer that a graph was traced through has its weight, but not its settings.
+        return [
+            (size, getattr(table, "padding_idx", None))
+            for table in tables
+            if (size := getattr(table, "num_embeddings", 0) or len(getattr(table, "weight", ())))
+        ]
 
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         tape = Tape() if settings.training else None

@@ -43,16 +43,6 @@ class GraphSubject(ModuleSubject):
     def complete_inputs(self, inputs: Inputs) -> Inputs:
         return self._signature.complete(inputs)
 
-    def lookup_tables(self) -> list[tuple[int, int | None]]:
-        # A layer that was traced through has its weight, but not its settings.
-        kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
-        tables = [node.layer for node in self.nodes if isinstance(node.layer, kinds)]
-        return [
-            (len(table.weight), getattr(table, "padding_idx", None))
-            for table in tables
-            if hasattr(table, "weight")
-        ]
-
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
         self._signature.check(inputs)
         self._weightless = not self.has_values()
