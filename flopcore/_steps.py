@@ -135,6 +135,10 @@ class Steps:
             self._recent, self._jumped = [], 0
         self._recent = [*self._recent[-1:], step]
 
+    def finish(self) -> None:
+        """What a `generate` of the user's does after its last step belongs to that step."""
+        (self.prefill if self._first == self._last else self.decode).add(self._cut())
+
     def skippable(self) -> int:
         """How many of the next steps need not run. It is even, so that half of it is whole."""
         # The last two steps give the slope, so both must lie beyond any change.

@@ -12,6 +12,8 @@ from flopcore.render.units import counted
 
 def generation_document(generation: Generation, view: View) -> Document:
     phases = {"Prefill": generation.prefill, "Decode": generation.decode}
+    if generation._new_tokens == 1:
+        del phases["Decode"]
     reports, labels = list(phases.values()), list(phases)
     tables, notes = [], []
     for label, report in phases.items():

@@ -1,10 +1,12 @@
 import json
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 
 import flopcore
@@ -126,6 +128,7 @@ def test_a_token_in_a_url_or_an_option_stays_out_of_the_report(server):
 @pytest.mark.parametrize(
     ("url", "name", "options"),
     [
+        ("org/model/", "org/model", {}),
         ("huggingface.co/gpt2", "gpt2", {}),
         ("https://hf.co/org/model/", "org/model", {}),
         ("https://huggingface.co/gpt2/tree/v2", "gpt2", {"revision": "v2"}),
@@ -192,6 +195,57 @@ def test_the_config_chooses_the_class_and_the_precision(tmp_path):
     assert flopcore.count(saved(tmp_path, architectures=None))[""].type == "LlamaForCausalLM"
 
 
+@pytest.mark.parametrize("layers", [1, 7])
+def test_a_pattern_of_layers_follows_their_number(tmp_path, layers):
+    kinds = ["sliding_attention", "full_attention"]
+    sizes = {"sliding_window": 4, "use_sliding_window": True, "num_hidden_layers": 4}
+    transformers.Qwen2Config(**SIZES | sizes, layer_types=kinds * 2).save_pretrained(tmp_path)
+    generation = flopcore.count_generation(
+        f"hf:{tmp_path}", prompt=9, new_tokens=1, model_options={"num_hidden_layers": layers}
+    )
+    assert generation.kv_cache_bytes == 2 * 16 * 4 * (
+        3 * (layers - layers // 2) + 9 * (layers // 2)
+    )
+
+
+def test_a_config_that_holds_infinity_can_be_changed(tmp_path):
+    transformers.Mamba2Config().save_pretrained(tmp_path)
+    report = flopcore.count(f"hf:{tmp_path}", (1, 2), model_options={"num_hidden_layers": 1})
+    assert "backbone.layers.1" not in report
+
+
+def test_a_setting_that_the_file_spells_differently():
+    report = flopcore.count("hf:timm/resnet18.a1_in1k", model_options={"num_labels": 10})
+    assert report.params == 11_689_512 - 513 * (1000 - 10)
+
+
+def test_a_model_of_several_parts(tmp_path):
+    vision = {"model_type": "clip_vision_model", "num_hidden_layers": 2}
+    transformers.LlavaConfig(text_config=CONFIG, vision_config=vision).save_pretrained(tmp_path)
+
+    def count(**options):
+        return flopcore.count(f"hf:{tmp_path}", (1, 6), model_options=options)
+
+    expected = decoder_macs(tiny("LlamaForCausalLM", num_hidden_layers=1).config, 6)
+    assert without_angles(count(text_config={"num_hidden_layers": 1})) == expected
+    with pytest.raises(flopcore.InputError, match=r"Give it to a part.*text_config"):
+        count(num_hidden_layers=1)
+    with pytest.raises(flopcore.InputError, match="'layres' is neither a setting of LlamaConfig"):
+        count(text_config={"layres": 1})
+
+
+def test_threads_build_in_their_own_precisions(tmp_path):
+    name = saved(tmp_path)
+
+    def bytes_each(dtype):
+        report = flopcore.count(name, (1, 2), model_options={"dtype": dtype})
+        return report.param_bytes / report.params
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(bytes_each, ["float16", "float32", "float64"] * 8)) == [2, 4, 8] * 8
+    assert torch.get_default_dtype() is torch.float32
+
+
 def test_generation_in_another_precision(tmp_path):
     generation = flopcore.count_generation(saved(tmp_path), prompt=3, new_tokens=2, dtype="bf16")
     assert generation.kv_cache_bytes == 2 * 2 * 16 * 2 * 4
@@ -220,6 +274,9 @@ def test_remote_code_runs_only_when_asked(tmp_path, monkeypatch):
     for spelling in name, f"{name}/config.json":
         report = flopcore.count(spelling, model_options={"trust_remote_code": True})
         assert report[""].type == "OwnModel"
+    own_code = {"AutoModel": "own.Headless", **own_code}
+    name = saved(tmp_path, auto_map=own_code, model_type="own", architectures=["OldForCausalLM"])
+    assert flopcore.count(name, model_options={"trust_remote_code": True})[""].type == "OwnModel"
 
 
 @pytest.mark.parametrize(
@@ -229,7 +286,8 @@ def test_remote_code_runs_only_when_asked(tmp_path, monkeypatch):
         ({"model_type": None}, {}, "unsupported.*without a model_type"),
         ({"architectures": ["Novel"]}, {}, "unsupported.*class Novel"),
         ({"hidden_size": "wide"}, {}, "cannot be built from its config.*hidden_size"),
-        ({}, {"hiden_size": 8}, "'hiden_size' is neither a setting of LlamaConfig"),
+        ({}, {"hiden_size": 8}, "'hiden_size' is neither a setting of LlamaConfig.*hidden_size"),
+        ({}, {"attn_implementation": "fast"}, "'eager' or 'sdpa'; got 'fast'"),
     ],
 )
 def test_bad_configs(tmp_path, changes, options, message):

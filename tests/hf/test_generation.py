@@ -1,5 +1,8 @@
+import functools
+import itertools
 import pickle
 
+import accelerate
 import pytest
 import torch
 import transformers
@@ -117,6 +120,63 @@ def test_unknown_code_is_stepped_through():
     model.model.layers[0].register_forward_hook(now_and_then, with_kwargs=True)
     generation = flopcore.count_generation(model, prompt=2, new_tokens=19)
     assert generation.decode["model.layers.0"].own_macs == 2 * 32
+
+
+@pytest.mark.parametrize("way", ["global hook", "patched forward"])
+def test_unknown_code_is_found_wherever_it_is(way, request):
+    model, calls = tiny(LLAMA), itertools.count(1)
+    forward = model.lm_head.forward
+
+    def now_and_then(layer, _args, output):
+        if layer is model.lm_head and next(calls) % 7 == 0:
+            output @ output.mT
+
+    @functools.wraps(forward)
+    def patched(hidden):
+        now_and_then(model.lm_head, (), output := forward(hidden))
+        return output
+
+    if way == "global hook":
+        request.addfinalizer(
+            torch.nn.modules.module.register_module_forward_hook(now_and_then).remove
+        )
+    else:
+        model.lm_head.forward = patched
+    extra = flopcore.count_generation(model, prompt=2, new_tokens=20).macs
+    assert extra - flopcore.count_generation(tiny(LLAMA), prompt=2, new_tokens=20).macs == 2 * 100
+
+
+@pytest.mark.parametrize("new_tokens", [1, 3])
+@pytest.mark.parametrize("name", [LLAMA, "T5ForConditionalGeneration"])
+def test_a_users_own_generate_is_counted_whole(name, new_tokens):
+    class Scoring(getattr(transformers, name)):
+        def generate(self, *args, **kwargs):
+            self.lm_head(torch.ones(3, 32))
+            tokens = super().generate(*args, **kwargs)
+            self.lm_head(torch.ones(5, 32))
+            return tokens
+
+    plain, sizes = tiny(name), {"prompt": 2, "new_tokens": new_tokens}
+    generation = flopcore.count_generation(Scoring(plain.config), **sizes)
+    assert generation.macs == flopcore.count_generation(plain, **sizes).macs + (3 + 5) * 32 * 100
+
+
+def test_a_model_that_accelerate_placed_or_offloaded(steps_run):
+    sizes = {"prompt": 2, "new_tokens": 40}
+    expected = flopcore.count_generation(tiny(LLAMA), **sizes)
+    placed = accelerate.dispatch_model(tiny(LLAMA), {"": "cpu"}, force_hooks=True)
+    for model in placed, accelerate.cpu_offload(tiny(LLAMA), "cpu"):
+        steps_run.clear()
+        assert flopcore.count_generation(model, **sizes).flops == expected.flops
+        assert len(steps_run) < 8
+        assert model(torch.ones(1, 2, dtype=torch.long)).logits.isfinite().all()
+
+
+@pytest.mark.parametrize(("prompt", "new_tokens"), [(2**17, 2), (2, 2**17)])
+def test_too_many_tokens_are_refused_at_once(prompt, new_tokens, steps_run):
+    with pytest.raises(flopcore.InputError, match="smaller batch"):
+        flopcore.count_generation(tiny(LLAMA), prompt=prompt, new_tokens=new_tokens, batch=64)
+    assert len(steps_run) < 8
 
 
 def test_the_models_own_generation_settings_are_set_aside():

@@ -51,7 +51,10 @@ def test_tiny_models_match_their_formulas(attention):
     assert without_angles(count_both_ways(llama)) == 2 * decoder_macs(llama.config, 10)
     gpt2 = tiny("GPT2LMHeadModel", attn_implementation=attention)
     assert count_both_ways(gpt2).macs == 2 * (2 * block_macs(10, 32, 128) + logits)
-    t5 = tiny("T5ForConditionalGeneration", attn_implementation=attention)
+    # Older releases have only eager attention for T5, and choose it themselves.
+    t5 = tiny(
+        "T5ForConditionalGeneration", attn_implementation=None if attention == "sdpa" else attention
+    )
     layer = block_macs(7, 32, 48) + block_macs(10, 32, 48) + cross_macs(10, 7, 32)
     assert count_both_ways(t5, [(2, 7), (2, 10)]).macs == 2 * (2 * layer + logits)
 
@@ -162,8 +165,16 @@ def test_a_users_own_pretrained_model_takes_what_it_asks_for():
     assert flopcore.count(Stem(), (1, 3, 4, 4)).macs == 16 * 3 * 2
 
 
+def test_switches_alone_leave_the_default_input():
+    model = tiny(LLAMA)
+    report = flopcore.count(model, kwargs={"logits_to_keep": 1})
+    assert without_angles(report) == decoder_macs(model.config, 128, logits=1)
+
+
 def test_token_ids_stay_integers():
     model = tiny(LLAMA).bfloat16()
+    labelled = {"input_ids": (1, 4), "labels": (1, 4)}
+    assert flopcore.count(model, labelled, dtype="bfloat16") == flopcore.count(model, labelled)
     assert flopcore.count(model, (1, 4), dtype="bfloat16") == flopcore.count(model, (1, 4))
     assert flopcore.count(model, dtype="bfloat16") == flopcore.count(model)
     with pytest.raises(flopcore.InputError, match=r"integers.*model_options"):

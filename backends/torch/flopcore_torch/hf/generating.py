@@ -14,7 +14,7 @@ from flopcore._generator import Generator, Plan
 from flopcore._inputs import Blank, Inputs
 from flopcore._recorder import Recorder
 from flopcore._steps import NotASeries, Steps
-from flopcore._subject import Settings
+from flopcore._subject import REAL_ELEMENTS, Settings
 from flopcore_torch import wrappers
 from flopcore_torch.hf import cache, experts, regularity
 from flopcore_torch.hf.inputs import default_shape, main_input, plain_token, suited
@@ -43,6 +43,22 @@ class TransformersGenerator(TransformersSubject, Generator):
         return experts.skipped_params(self.nodes)
 
     def run(self, inputs: Inputs, recorder: Recorder, settings: Settings) -> None:
+        try:
+            self._generate(recorder, settings)
+        except Exception:
+            prompt, new_tokens, batch = self._plan
+            tokens = batch * (prompt + new_tokens)
+            if recorder.value_read is None or tokens <= REAL_ELEMENTS:
+                raise
+            # It was a mask or the positions that had no values, and weights would be no cure.
+            recorder.value_read = None
+            raise InputError(
+                f"batch x (prompt + new_tokens) is {tokens:,} tokens, and from shapes at most "
+                f"{REAL_ELEMENTS:,} can be counted. Count a smaller batch and multiply: the MACs "
+                "and the cache grow in proportion to it."
+            ) from None
+
+    def _generate(self, recorder: Recorder, settings: Settings) -> None:
         # Only a shapes run proves that the work does not depend on values.
         self._may_jump = settings.shapes_only
         try:
@@ -72,6 +88,7 @@ class TransformersGenerator(TransformersSubject, Generator):
             loop.generate(kwargs)
             while self.steps.left:
                 loop.jump()
+        self.steps.finish()
         self.cache_bytes = cache.cache_bytes(loop.cache)
 
     def _prompt(self) -> Inputs:
@@ -119,7 +136,8 @@ class _Loop:
             decoder_start_token_id=self._token,
         )
         generate = self._outer.generate
-        if self._outer is self._model and self._model.config.is_encoder_decoder:
+        built_in = regularity.packages(generate) <= {"transformers", "torch"}
+        if built_in and self._outer is self._model and self._model.config.is_encoder_decoder:
             # Speech models wrap the loop in a search for languages and timestamps.
             generate = transformers.GenerationMixin.generate.__get__(self._model)
         generate(
@@ -139,18 +157,25 @@ class _Loop:
         one = torch.full_like(self._tokens[:, -1:], self._token)
         if model.config.is_encoder_decoder:
             inputs = {"decoder_input_ids": one, "encoder_outputs": self._encoded}
+        elif self._cache_name == "cache_params":
+            # A recurrent state has no length by which to cut off the tokens that it has seen.
+            inputs = {"input_ids": one}
         else:
             inputs = {"input_ids": one.expand(-1, steps.length + 1)}
         try:
             self.generate({**inputs, self._cache_name: self.cache})
         except Exception as error:
             failure = self._recorder.failure
-            # Running out of positions is the model's own error. Any other may be the jump's.
-            if failure and isinstance(failure.node.layer, torch.nn.Embedding):
+            # Stepping would run out of positions or values too. Any other error may be the jump's.
+            if self._recorder.value_read or (
+                failure and isinstance(failure.node.layer, torch.nn.Embedding)
+            ):
                 raise
             raise NotASeries from error
 
     def _after_pass(self, _model: Any, _args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        if not self._steps.left:
+            return
         self._encoded = kwargs.get("encoder_outputs")
         # Some models fill the cache that they are given, and do not return it.
         for values in output if isinstance(output, Mapping) else {}, kwargs:

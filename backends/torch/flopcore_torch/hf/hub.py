@@ -47,7 +47,7 @@ def locate(name: str, options: Mapping[str, Any]) -> Location:
         return Location(path, True, fetch)
     if name.startswith((".", "/", "~")) or name.endswith(".json") or "\\" in name:
         raise InputError(f"There is no file or folder {name!r}.")
-    return Location(name, False, fetch)
+    return Location(name.rstrip("/"), False, fetch)
 
 
 def _from_url(url: str, fetch: dict[str, Any]) -> Location:
@@ -80,12 +80,17 @@ def read_config(location: Location) -> tuple[Path, dict[str, Any]]:
     try:
         if file.stat().st_size > _MOST_BYTES:
             raise ValueError("it is far too large")
-        content = json.loads(file.read_bytes())
+        content = json.loads(file.read_text("utf-8"), object_hook=_special_float)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the config of {location.name} as JSON: {error}.") from None
     if not isinstance(content, dict):
         raise InputError(f"The config of {location.name} is not a JSON object.")
     return file, content
+
+
+def _special_float(entries: dict[str, Any]) -> Any:
+    """transformers saves infinity as {"__float__": "Infinity"}."""
+    return float(str(entries["__float__"])) if entries.keys() == {"__float__"} else entries
 
 
 def without_tokens(text: str, location: Location) -> str:

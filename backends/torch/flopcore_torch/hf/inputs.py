@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from transformers import PretrainedConfig
@@ -68,9 +69,10 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
     parameters = positional_names(model.forward)
     main = main_input(model)
     needed = _needed(model, main, parameters)
-    if not inputs:
-        shape = default_shape(model, main)
-        inputs = Inputs((), {main: Blank(shape)} if shape else {})
+    # Switches, such as `use_cache=False`, are no input.
+    switches = all(isinstance(one, (int, NoneType)) for one in inputs.kwargs.values())
+    if not inputs.args and switches and (shape := default_shape(model, main)):
+        inputs = Inputs((), {main: Blank(shape), **inputs.kwargs})
     inputs = _by_keyword(inputs, parameters, needed).named(parameters)
     given = {**dict(zip(parameters, inputs.args, strict=False)), **inputs.kwargs}
     shapes = [given[name].shape for name in (*needed, "inputs_embeds") if _shaped(given.get(name))]
@@ -129,9 +131,11 @@ def _by_keyword(inputs: Inputs, parameters: Sequence[str], needed: list[str]) ->
 
 def _filled(blank: Blank, model: Any) -> Blank:
     config = model.config
-    # The model's own precision, given for all inputs, is not meant for ids and masks.
+    # The model's own precision, given for all inputs, is not meant for ids, masks and labels.
+    if blank.dtype == dtype_name(model.dtype):
+        blank = replace(blank, dtype=None)
     whole = blank.name.endswith(("_ids", "attention_mask")) and len(blank.shape) < 4
-    if whole and blank.dtype in (None, dtype_name(model.dtype)):
+    if whole and blank.dtype is None:
         blank = replace(blank, dtype="int64")
     if blank.name not in ("input_ids", _DECODER_IDS):
         return blank

@@ -23,9 +23,13 @@ _GROUPS_FROM_SHAPES = torch.__version__ >= (2, 11)
 TABLE["transformers::grouped_mm_fallback"] = TABLE["_grouped_mm"]
 
 
+def is_kernel(attention: str) -> bool:
+    return any(mark in attention for mark in _KERNEL_MARKS)
+
+
 def plain_attention(layer: Any) -> dict[str, Any]:
     current = vars(layer.config).get(_ATTENTION) or ""
-    if not (isinstance(layer, PreTrainedModel) and any(mark in current for mark in _KERNEL_MARKS)):
+    if not (isinstance(layer, PreTrainedModel) and is_kernel(current)):
         return {}
     # PyTorch's fused attention cannot cap its scores.
     capped = getattr(layer.config, "attn_logit_softcapping", None)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from flopcore._adapters import require
+from flopcore._building import one_at_a_time
 from flopcore._errors import InputError
 from flopcore._inputs import dtype_name
 from flopcore._source import Source
@@ -16,7 +17,8 @@ from flopcore._source import Source
 transformers = require("transformers", "hf")
 
 from flopcore_torch.hf import hub  # noqa: E402 - it needs what transformers brings along
-from flopcore_torch.hf.kernels import PLAIN_ATTENTION  # noqa: E402
+from flopcore_torch.hf.changes import changed  # noqa: E402
+from flopcore_torch.hf.kernels import PLAIN_ATTENTION, is_kernel  # noqa: E402
 from flopcore_torch.hf.quiet import quiet  # noqa: E402
 from flopcore_torch.state import kept_random_state  # noqa: E402
 
@@ -33,11 +35,17 @@ def source(name: str, options: Mapping[str, Any] | None) -> Source:
     if not isinstance(trusted, bool):
         raise InputError(f"trust_remote_code must be True or False; got {trusted!r}.")
     location = hub.locate(name, options)
+    others = hub.FETCH_OPTIONS + _BUILD_OPTIONS
+    changes = {key: value for key, value in options.items() if key not in others}
+    if isinstance(changes.get("architectures"), str):
+        changes["architectures"] = [changes["architectures"]]
     with quiet, hub.no_progress_bars, kept_random_state:
         file, content = hub.read_config(location)
         try:
-            config = _config(location, file, content, trusted)
-            model = _build(location, _changed(config, content, options), options, trusted)
+            config = changed(_config(location, file, content, trusted), content, changes)
+            # While it builds a model, transformers sets the whole process's default dtype.
+            with one_at_a_time:
+                model = _build(location, config, options, trusted)
             return Source(model, f"hf:{location.name}")
         except InputError:
             raise
@@ -58,9 +66,12 @@ def _config(location: hub.Location, file: Path, content: dict[str, Any], trusted
     kind = content.get("model_type")
     if kind is None and "pretrained_cfg" in content:
         kind = "timm_wrapper"
+    if not kind and not content.get("auto_map"):
+        raise InputError(
+            f"{location.name} is unsupported: a config without a model_type is not transformers'."
+        )
     if kind not in transformers.CONFIG_MAPPING:
-        what = f"the model type {kind!r}" if kind else "a config without a model_type"
-        raise _unsupported(location, content.get("auto_map"), what)
+        raise _unsupported(location, content.get("auto_map"), f"the model type {kind!r}")
     return transformers.AutoConfig.from_pretrained(str(file), trust_remote_code=False)
 
 
@@ -76,43 +87,18 @@ def _unsupported(location: hub.Location, has_own_code: Any, what: str) -> InputE
     )
 
 
-def _changed(config: Any, content: dict[str, Any], options: dict[str, Any]) -> Any:
-    """The config with the user's settings. It is made anew, so that derived sizes follow."""
-    changes = {
-        key: value
-        for key, value in options.items()
-        if key not in hub.FETCH_OPTIONS + _BUILD_OPTIONS
-    }
-    if unknown := [key for key in changes if not hasattr(config, key)]:
-        raise InputError(
-            f"{unknown[0]!r} is neither a setting of {type(config).__name__} nor one of "
-            f"{', '.join(hub.FETCH_OPTIONS + _BUILD_OPTIONS)}."
-        )
-    if not changes:
-        return config
-    content = dict(content)
-    if "num_labels" in changes:
-        content = {key: content[key] for key in content.keys() - {"id2label", "label2id"}}
-    for key, value in changes.items():
-        key = config.attribute_map.get(key, key)
-        if key == "architectures" and isinstance(value, str):
-            value = [value]
-        merge = isinstance(value, dict) and key in config.sub_configs
-        content[key] = {**content.get(key, {}), **value} if merge else value
-    changed = type(config).from_dict(content)
-    changed.name_or_path = config.name_or_path
-    return changed
-
-
 def _build(location: hub.Location, config: Any, options: dict[str, Any], trusted: bool) -> Any:
     build: dict[str, Any] = {}
     for key in _DTYPE_OPTIONS:
         if options.get(key) not in (None, "auto"):
             build["dtype"] = getattr(torch, dtype_name(options[key]))
     attention = options.get("attn_implementation")
+    if attention not in (None, *PLAIN_ATTENTION) and not is_kernel(str(attention)):
+        raise InputError(f"attn_implementation must be 'eager' or 'sdpa'; got {attention!r}.")
     _defuse(config, attention if attention in PLAIN_ATTENTION else None)
     own_code = getattr(config, "auto_map", None) or {}
     names = config.architectures or []
+    names = [names] if isinstance(names, str) else names
     with torch.device("meta"):
         if trusted and (auto_class := _auto_class(own_code, names)):
             code = transformers.dynamic_module_utils.get_class_from_dynamic_module
@@ -144,7 +130,10 @@ def _auto_class(own_code: dict[str, Any], names: list[str]) -> str | None:
     """The entry of `auto_map` for the class that the config names, or else its first model."""
     models = [key for key in own_code if key.startswith("AutoModel")]
     named = [key for key in models if str(own_code[key]).rpartition(".")[2] in names]
-    return next(iter(named + models), None)
+    # Failing that, one with the same head: a bare `AutoModel` would leave the head's cost out.
+    heads = [name[name.rfind("For") :] for name in names if "For" in name] or ["ForCausalLM"]
+    alike = [key for key in models if key.removeprefix("AutoModel") in heads]
+    return next(iter(named + alike + models), None)
 
 
 def _library_class(config: Any, names: list[str]) -> Any:
@@ -162,6 +151,7 @@ def _library_class(config: Any, names: list[str]) -> Any:
     mappings += [transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING]
     if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
         mappings += [transformers.MODEL_FOR_CAUSAL_LM_MAPPING]
+    mappings += [transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING]
     if config.model_type == "timm_wrapper":
         mappings += [transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING]
     for mapping in (*mappings, transformers.MODEL_MAPPING):

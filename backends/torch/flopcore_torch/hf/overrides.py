@@ -31,6 +31,15 @@ def override(nodes: Sequence[Node], settings: Settings) -> None:
         vars(layer)["config"] = _copied(layer.config, changes, copies)
     for layer in layers if settings.training else ():
         vars(layer).update(_without_layer_drop(layer))
+    for layer in layers if settings.shapes_only else ():
+        # Such a hook fetches the layer's weights for each call, and a shapes run needs none.
+        if any(getattr(hook, "offload", False) for hook in accelerate_hooks(layer)):
+            vars(layer)["forward"] = layer._old_forward
+
+
+def accelerate_hooks(layer: Any) -> list[Any]:
+    hook = vars(layer).get("_hf_hook")
+    return [] if hook is None else list(getattr(hook, "hooks", [hook]))
 
 
 def _without_layer_drop(owner: Any) -> dict[str, Any]:

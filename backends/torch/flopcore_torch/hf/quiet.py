@@ -20,7 +20,8 @@ def _quiet() -> Iterator[None]:
             logger.setLevel(logging.CRITICAL + 1)
         stack.enter_context(warnings.catch_warnings())
         # A warning about a layer's arguments is laid at its caller's door, which is PyTorch's.
-        warnings.filterwarnings("ignore", module="|".join([*_LIBRARIES, "torch", __package__]))
+        packages = "|".join([*_LIBRARIES, "torch", __package__])
+        warnings.filterwarnings("ignore", module=rf"({packages})\b")
         yield
 
 

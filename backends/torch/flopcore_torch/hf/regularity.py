@@ -6,12 +6,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torch.nn.modules import module
+
 from flopcore._structure import Node
 from flopcore_torch.hf.inputs import configs_in
 from flopcore_torch.hf.kernels import PLAIN_ATTENTION
+from flopcore_torch.hf.overrides import accelerate_hooks
 
 # Their layers keep no count of tokens but the cache's, and compare it only with their configs.
-_KNOWN_PACKAGES = {"transformers", "torch", "peft", "timm", "flopcore_torch"}
+_KNOWN_PACKAGES = {
+    "transformers", "torch", "peft", "timm", "accelerate", "kernels", "contextlib",
+    "flopcore_torch",
+}  # fmt: skip
 # Settings that are no lengths. Any other integer may be one.
 _NOT_A_LENGTH = re.compile(
     r"hidden|intermediate|vocab|head|embd|embed_|embedding_size|dim|layer|expert|rank|inner|ffn"
@@ -27,20 +33,24 @@ _POSITIONS = (
 
 def is_known_code(nodes: Sequence[Node]) -> bool:
     """Other code may do anything at any step, which only running each step would show."""
+    code = [*module._global_forward_pre_hooks.values(), *module._global_forward_hooks.values()]
     for node in nodes:
-        layer = node.layer
-        code = [type(layer), layer.forward]
+        layer, own = node.layer, vars(node.layer)
+        code += [type(layer), layer.forward, own.get("generate")]
         code += [*layer._forward_pre_hooks.values(), *layer._forward_hooks.values()]
-        if not {_package(one) for one in code} <= _KNOWN_PACKAGES:
-            return False
-        attention = getattr(vars(layer).get("config"), "_attn_implementation", None)
+        code += [*accelerate_hooks(layer), own.get("_old_forward")]
+        attention = getattr(own.get("config"), "_attn_implementation", None)
         if attention not in (None, *PLAIN_ATTENTION):
             return False
-    return True
+    return all(packages(one) <= _KNOWN_PACKAGES for one in code if one is not None)
 
 
-def _package(code: Any) -> str:
-    return str(getattr(getattr(code, "func", code), "__module__", "")).partition(".")[0]
+def packages(code: Any) -> set[str]:
+    """Where it was written. A wrapper has its own globals, and another's `__module__`."""
+    code = getattr(code, "func", code)
+    name = getattr(code, "__module__", "")
+    names = name, getattr(code, "__globals__", {}).get("__name__", name)
+    return {str(one).partition(".")[0] for one in names}
 
 
 def thresholds(config: Any) -> set[int]:
