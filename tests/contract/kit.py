@@ -7,6 +7,8 @@ import torch
 import flopcore
 
 words = str.split
+# Release 3.0 lacks PyTorch's spellings, and on the CPU both grouped and causal attention.
+EARLY_PADDLE = paddle.__version__.startswith("3.0.")
 
 
 def count(model, *args, **options):
@@ -203,6 +205,8 @@ class Paddle(Kit):
         return layer(x, sequence_length=paddle.to_tensor(lengths))[0]
 
     def attention(self, q, k, v, **options):
+        if EARLY_PADDLE:
+            k, v = (one.repeat_interleave(q.shape[1] // one.shape[1], 1) for one in (k, v))
         q, k, v = (one.transpose([0, 2, 1, 3]) for one in (q, k, v))
         return self.F.scaled_dot_product_attention(q, k, v, **options).transpose([0, 2, 1, 3])
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import flopcore
-from tests.contract.kit import TORCH, count
+from tests.contract.kit import EARLY_PADDLE, PADDLE, TORCH, count
 
 TOKENS = (2, 16, 256)
 PRODUCTS = {
@@ -31,6 +31,8 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("spelling", PRODUCTS)
 def test_work_outside_layers(kit, spelling):
+    if kit is PADDLE and EARLY_PADDLE and spelling in ("linalg", "keywords"):
+        pytest.skip("this Paddle has no such spelling")
     model = kit.net(lambda self, x: PRODUCTS[spelling](kit.fw, x, self.w), w=kit.weight(256, 64))
     assert count(model, TOKENS).macs == 524_288
 
@@ -42,7 +44,7 @@ def test_einsum_of_three_takes_the_cheapest_order(kit):
 
 def test_an_inner_size_of_one_counts_but_an_outer_product_does_not(kit):
     assert count(kit.function(kit.fw.matmul), [(5, 1), (1, 7)]).macs == 35
-    for outer in kit.fw.outer, lambda a, b: kit.fw.einsum("i,j->ij", a, b):
+    for outer in lambda a, b: kit.fw.outer(a, b), lambda a, b: kit.fw.einsum("i,j->ij", a, b):
         report = count(kit.function(outer), [(5,), (7,)])
         assert (report.macs, report.flops) == (0, 35)
 
@@ -54,6 +56,8 @@ def test_a_complex_mac_is_eight_flops(kit):
 
 @pytest.mark.parametrize(("key_heads", "causal"), [(4, False), (4, True), (2, False)])
 def test_fused_attention(kit, key_heads, causal):
+    if kit is PADDLE and EARLY_PADDLE and causal:
+        pytest.skip("this Paddle has no causal attention on the CPU")
     model = kit.function(lambda q, k, v: kit.attention(q, k, v, is_causal=causal))
     report = count(model, [(2, 4, 16, 128), *[(2, key_heads, 16, 128)] * 2])
     scores = 2 * 4 * 16 * 16

@@ -153,7 +153,7 @@ def test_a_written_buffer_keeps_no_graph(kit, mode):
     model = kit.net(lambda s, x: s.total.add_(s.fc(x)) * 1, fc=kit.linear(2, 2))
     model.register_buffer("total", kit.ones(1, 2))
     flopcore.count(model, (1, 2), mode=mode, training=True)
-    assert model.total.is_leaf and not model.total.requires_grad
+    assert model.total.is_leaf and (model.total * 2).is_leaf
     assert kit.array(model.total).tolist() == [[1, 1]]
 
 

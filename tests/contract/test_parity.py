@@ -38,7 +38,7 @@ def given(build, *arrays):
 for (
     name
 ) in words("""CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish
-    PReLU ReLU ReLU6 RReLU SELU Sigmoid SiLU Softplus Softshrink Softsign Tanh Tanhshrink Dropout
+    PReLU ReLU ReLU6 RReLU SELU Sigmoid Softplus Softshrink Softsign Tanh Tanhshrink Dropout
     AlphaDropout FeatureAlphaDropout Flatten Identity"""):
     CASES[name] = layer(name), IMAGE
 for name in words("L1Loss MSELoss SmoothL1Loss BCELoss BCEWithLogitsLoss SoftMarginLoss"):
@@ -130,6 +130,7 @@ CASES |= {
         function(lambda k, x, t: k.F.grid_sample(x, k.F.affine_grid(t, [2, 4, 3, 3], True))),
         [IMAGE, (2, 2, 3)],
     ),
+    "SiLU": (layer("SiLU", paddle_name="Silu"), [IMAGE]),
     "attention": (
         function(lambda k, q, v, m: k.attention(q, v, v, attn_mask=m)),
         [(2, 4, 6, 8), (2, 2, 5, 8), (2, 1, 6, 5)],

@@ -10,6 +10,7 @@ import flopcore
 from flopcore_paddle.operators import FREE, PRICED
 from flopcore_paddle.operators.functions import FUNCTIONS
 from flopcore_paddle.patches import _owner
+from tests.contract.kit import EARLY_PADDLE
 from tests.paddle_adapter.helpers import count, function, ints, words
 
 F = nn.functional
@@ -242,6 +243,7 @@ def test_the_unpriced_list_is_true():
         assert flopcore.count(model, (3, 1, 4)).uncounted == {"warpctc": [""]}
 
 
+@pytest.mark.skipif(EARLY_PADDLE, reason="the table also has the operators of later releases")
 def test_the_table_names_real_operators():
     """A misspelt entry would leave its operator reported, and a renamed function unwrapped."""
     known = {name.rstrip("_") for name in paddle._C_ops.__all__}

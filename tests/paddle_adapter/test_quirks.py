@@ -13,10 +13,14 @@ from paddle.incubate import nn as incubate
 
 import flopcore
 from flopcore import Cost
+from tests.contract.kit import EARLY_PADDLE
 from tests.paddle_adapter.helpers import count, function, ints, net, weight
 
 F = nn.functional
 early_matmul = paddle._C_ops.matmul
+# Early releases crash if an operator is not given all its arguments.
+UNFLIPPED = False, False
+later_releases = pytest.mark.skipif(EARLY_PADDLE, reason="this Paddle does not have it")
 
 
 def test_channels_last_costs_the_same():
@@ -41,10 +45,11 @@ def test_a_convolutions_rule_goes_by_its_name():
 
 
 @pytest.mark.parametrize("mode", ["auto", "real"])
-def test_a_kernel_far_larger_than_its_input_is_refused(mode):
-    """Paddle itself would corrupt the heap."""
-    with pytest.raises(flopcore.ModelError, match="window of 9"):
-        flopcore.count(nn.Conv2D(3, 4, 9), (1, 3, 4, 4), mode=mode)
+@pytest.mark.parametrize("kernel", [5, 9])
+def test_a_kernel_larger_than_its_input_is_refused(mode, kernel):
+    """Paddle itself might divide by zero, or corrupt the heap."""
+    with pytest.raises(flopcore.ModelError, match=f"window of {kernel}"):
+        flopcore.count(nn.Conv2D(3, 4, kernel), (1, 3, 4, 4), mode=mode)
 
 
 def test_truth_tests_give_booleans():
@@ -75,6 +80,7 @@ def test_spectral_norms_vectors_are_not_parameters():
     assert count(frozen, (1, 3)).params == 12 + 3
 
 
+@later_releases
 def test_the_pytorch_style_layers():
     linear = count(paddle.compat.nn.Linear(4, 2), (3, 4))
     assert linear.by_op == {"matmul": Cost(24, 54)}
@@ -182,8 +188,12 @@ def test_weight_only_linear():
     assert flopcore.count(model, (3, 32), dtype="float16").macs == 3 * 32 * 64
 
 
-def test_fused_layers_count_from_shapes():
+@later_releases
+def test_fused_linear():
     assert flopcore.count(incubate.FusedLinear(4, 2), (3, 4)).by_op == {"matmul": Cost(24, 54)}
+
+
+def test_fused_layers_count_from_shapes():
     plain = flopcore.count(nn.TransformerEncoderLayer(16, 2, 32), (2, 5, 16), training=True)
     fused = incubate.FusedTransformerEncoderLayer(16, 2, 32)
     report = flopcore.count(fused, (2, 5, 16), training=True)
@@ -201,13 +211,12 @@ def test_fused_functions_cost_their_parts():
 
 
 def test_builtins_bound_early_are_priced():
+    def forward(self, x):
+        x = self.plain(early_matmul(x, self.w, *UNFLIPPED), self.w, *UNFLIPPED)
+        return self.bound(x, False, True)
+
     raw = paddle._C_ops.matmul
-    held = net(
-        lambda s, x: s.flipped(s.plain(early_matmul(x, s.w), s.w), s.w),
-        w=weight(4, 4),
-        plain=raw,
-        flipped=functools.partial(raw, transpose_y=True),
-    )
+    held = net(forward, w=weight(4, 4), plain=raw, bound=functools.partial(raw, weight(4, 4)))
     assert count(held, (3, 4)).macs == 3 * 48
     assert held.plain is raw is early_matmul is paddle._C_ops.matmul
 
@@ -219,7 +228,7 @@ def company(request):
 
     def work():
         while not stop.wait(0.0005):
-            early_matmul(x, x).exp()
+            early_matmul(x, x, *UNFLIPPED).exp()
 
     thread = threading.Thread(target=work)
     if request.param != "alone":
@@ -232,7 +241,7 @@ def company(request):
 
 def test_a_builtin_out_of_reach_is_reported(company):
     hidden = [paddle._C_ops.matmul]
-    inner = function(lambda x: hidden[0](x, x))
+    inner = function(lambda x: hidden[0](x, x, *UNFLIPPED))
     with pytest.warns(flopcore.IncompleteCountWarning):
         report = flopcore.count(nn.Sequential(nn.ReLU(), inner, nn.ReLU()), (3, 3))
     assert report.uncounted == {"matmul": ["1"]}
@@ -276,10 +285,11 @@ def test_paddle_is_left_as_it_was():
         lambda w: w.data.zero_(),
         lambda w: w.reshape([4]).scale_(3.0),
         lambda w: w.reshape_([4]),
-        lambda w: w.copy_(paddle.zeros([2, 2])),
+        lambda w: w.copy_(paddle.zeros([2, 2]), True),
         lambda w: paddle.assign(paddle.zeros([2, 2]), w),
         lambda w: paddle.zeros([2, 2])._share_buffer_to(w),
-        lambda w: paddle.matmul(w, w, out=w),
+        pytest.param(lambda w: paddle.matmul(w, w, out=w), marks=later_releases),
+        lambda w: w.get_tensor().set(np.zeros((2, 2), np.float32), paddle.CPUPlace()),
         lambda w: w.uniform_(),
     ],
 )

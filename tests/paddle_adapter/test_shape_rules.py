@@ -3,11 +3,12 @@
 import numpy as np
 import paddle
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import flopcore
 from flopcore._nested import find
+from tests.contract.kit import EARLY_PADDLE
 from tests.paddle_adapter.helpers import function, ints
 
 F = paddle.nn.functional
@@ -99,6 +100,11 @@ def test_convolution(data, rank, transposed, channels_last, padding):
         "stride": data.draw(size), "dilation": data.draw(st.integers(1, 2)), "groups": groups,
         "padding": padding, "data_format": f"N{spatial}C" if channels_last else f"NC{spatial}",
     }  # fmt: skip
+    if padding != "SAME" and not transposed:
+        # An empty output can crash Paddle.
+        reach = [options["dilation"] * (width - 1) + 1 for width in weight[2:]]
+        room = [n + 2 * (padding == 1) - it for n, it in zip(lengths, reach, strict=True)]
+        assume(min(room) > -options["stride"])
     convolve = getattr(F, f"conv{rank}d{'_transpose' * transposed}")
     x = (1, *lengths, channels) if channels_last else (1, channels, *lengths)
     check(lambda x, w, b: convolve(x, w, b, **options), x, weight, (2,))
@@ -205,3 +211,43 @@ def test_dtypes_without_a_kernel_keep_their_type(dtype):
 
     flopcore.count(function(run), (1, 2, 3, 3), dtype=dtype, mode="shapes")
     assert seen == [(getattr(paddle, dtype), paddle.float32, paddle.bool)]
+
+
+@seeded
+@given(shape(1), axis, st.integers(-3, 3), size, size)
+def test_views_and_windows(x, axis, start, length, step):
+    check(lambda x: x.as_strided([1, x.shape[-1]], [1, 1]), x)
+    for dtype in "float64", "int32", "float16":
+        check(lambda x, dtype=dtype: x.view(dtype), x)
+    if 0 <= axis < len(x):
+        check(lambda x: x.unfold(axis, length, step), x)
+        check(lambda x: x.repeat_interleave(ints([2, step]), axis), x)
+        if not EARLY_PADDLE and start + length != 0:
+            check(lambda x: x.narrow(axis, start, length), x)
+
+
+@pytest.mark.parametrize("name", ["exp", "sqrt", "sin", "abs", "sign", "square"])
+def test_functions_of_integers(name):
+    if EARLY_PADDLE and name in ("sqrt", "sin"):
+        pytest.skip("this Paddle has no kernel for it")
+    check(getattr(paddle, name), (2, 3), dtype="int64")
+
+
+@pytest.mark.parametrize("select", [paddle.gather, paddle.index_select])
+@pytest.mark.parametrize("index", [[1, 0], [2], [0.0]])
+def test_selection(select, index):
+    check(lambda x: select(x, paddle.to_tensor(index)), (2, 3))
+
+
+@seeded
+@given(st.integers(0, 4), st.integers(6, 10))
+def test_padding_and_output_sizes(pad, wanted):
+    check(lambda x: F.pad(x, [pad, 0, 0, 1], mode="reflect"), (1, 2, 2, 3))
+    options = {"stride": 2, "padding": pad // 3, "output_size": [wanted, wanted]}
+    check(lambda x, w: F.conv2d_transpose(x, w, **options), (1, 2, 4, 4), (2, 2, 3, 3))
+
+
+def test_weights_of_another_precision():
+    mixed = ["float64", "float32"]
+    check(F.conv2d, (1, 2, 3, 3), (2, 2, 1, 1), dtype=mixed)
+    check(lambda x, w: F.layer_norm(x, [3], w), (2, 3), (3,), dtype=mixed)

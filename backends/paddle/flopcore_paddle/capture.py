@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -65,11 +65,15 @@ class Capture:
         self.shapes = shapes
         self.gradients = gradients
         self.audit = Audit(recorder, lambda: current.capture is not None)
+        # The ids of the layers whose calls the recorder hears of.
+        self.hooked: Container[int] = ()
         self._state = state
         self._zeros = zeros
         self._outer: Capture | None = None
         self._reader = Reader(
-            gradients is not None, 16 if shapes else 0, shapes.is_stale if shapes else None
+            gradients is not None,
+            16 if shapes else 0,
+            shapes.spoiled.__contains__ if shapes else None,
         )
         # The layer in which a function that is priced whole is running, and what it has run.
         self._whole_in: Site | None = None
@@ -127,12 +131,44 @@ class Capture:
         else:
             call = arguments.call._replace(outputs=outputs_of(result))
             operations = describe(call)
+            if shapes:
+                shapes.spoiled.note_new(result, arguments.tensors)
+            # It returns another Python object for the same tensor.
+            if name == "copy_" and result is not None:
+                result = target
         changed = result if target is None else target
         if self._zeros:
             self._zeros.follow(arguments, changed)
         ticket = self.gradients.follow(name, arguments.tensors, changed) if self.gradients else None
         self._record(call, operations, ticket)
         return None if name == "setitem" else result
+
+    def exposing(self, tensor: Any) -> None:
+        """The tensor's storage is being handed out, to be read or written unseen."""
+        with self._unseen():
+            if self.shapes and tensor in self.shapes.spoiled:
+                raise self.shapes.values_needed("get_tensor")
+            if self._state:
+                self._state.before_write(tensor)
+
+    def converted(self, data: Any, tensor: Any) -> None:
+        """`to_tensor` is no operator, but where its result came from matters."""
+        with self._unseen():
+            sources = [data] if isinstance(data, paddle.Tensor) else []
+            if self.shapes and not sources:
+                self.shapes.spoiled.note_new(tensor, ())
+            if self._zeros:
+                self._zeros.follow(Arguments("to_tensor", sources, {}, self._reader), tensor)
+
+    @contextmanager
+    def _unseen(self) -> Iterator[None]:
+        self.audit.check()
+        current.capture = None
+        try:
+            yield
+        finally:
+            current.capture = self
+            self.audit.forget()
 
     def _reader_for(self, name: str, given: Any) -> Reader:
         reader = self._reader
@@ -148,9 +184,12 @@ class Capture:
         refuse_crashing(arguments.call)
         if target is not None:
             self._state.before_write(target)
+        if name == BACKWARD_PASS:
+            self._state.before_backward()
         if name.startswith(_STATEFUL) or not is_known(name):
             for tensor in arguments.tensors:
-                if tensor.stop_gradient:
+                # Statistics are vectors, and are updated even if someone has unfrozen them.
+                if tensor.stop_gradient or len(tensor.shape) < 2:
                     self._state.before_write(tensor)
 
     def _run(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -175,8 +214,14 @@ class Capture:
     def _record(self, call: Call, operations: Priced, ticket: Any) -> None:
         if self._whole_in is self.recorder.site:
             self._inner.append(call)
+        elif operations is None and self.shapes and self._lacks_lengths(call.name):
+            raise self.shapes.values_needed(call.name)
         elif operations != () or self.recorder.rules.operators:
             self.recorder.operator(call.name, operations, partial(_signature, call), ticket)
+
+    def _lacks_lengths(self, name: str) -> bool:
+        recorder = self.recorder
+        return name in READ_LENGTHS and recorder.listening and name not in recorder.rules.operators
 
     def whole(self, whole: Whole, function: Function, args: Args, kwargs: Kwargs) -> Any:
         """A Python function with a price of its own, in place of that of its operators."""
@@ -192,7 +237,7 @@ class Capture:
         finally:
             current.capture = self
             self.audit.forget()
-        if not arguments:
+        if not arguments or not all(id(part) in self.hooked for part in whole.parts(args)):
             return function(*args, **kwargs)
         shapes, gradients = self.shapes, self.gradients
         reusable = shapes and arguments.valueless and whole.pure
@@ -230,11 +275,8 @@ class Capture:
             current.capture = self
 
     def _outputs(self, result: Any) -> Any:
-        current.capture = None
-        try:
+        with self._unseen():
             return outputs_of(result)
-        finally:
-            current.capture = self
 
     def _unrecorded(
         self, whole: Whole, function: Function, args: Args, kwargs: Kwargs

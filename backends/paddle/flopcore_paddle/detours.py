@@ -11,14 +11,15 @@ from paddle.jit.dy2static.pir_partial_program import PartialProgramLayer
 from paddle.jit.dy2static.program_translator import StaticFunction
 
 from flopcore import _nested
+from flopcore._errors import ShapeError
 from flopcore_paddle.capture import current
 from flopcore_paddle.stand_in import StandIn
 
 Function = Callable[..., Any]
 
 
-def members() -> Iterator[tuple[type, str, Any]]:
-    """Class attributes, with what replaces each."""
+def members() -> Iterator[tuple[Any, str, Any]]:
+    """Attributes of classes and modules, with what replaces each."""
     yield StaticFunction, "__call__", _eager(StaticFunction.__call__)
     yield PartialProgramLayer, "__call__", _opaque(PartialProgramLayer.__call__)
     yield paddle.autograd.PyLayer, "apply", classmethod(_apply)
@@ -26,6 +27,45 @@ def members() -> Iterator[tuple[type, str, Any]]:
     yield variable, "__instancecheck__", _accepting_stand_ins(variable.__instancecheck__)
     yield paddle.Tensor, "data", _data(vars(paddle.Tensor)["data"])
     yield paddle.Tensor, "__rmatmul__", _reflected_product(paddle.Tensor.__rmatmul__)
+    yield paddle.Tensor, "get_tensor", _exposing(paddle.Tensor.get_tensor)
+    for owner in (paddle, paddle.Tensor) if hasattr(paddle, "narrow") else ():
+        yield owner, "narrow", _narrowing(owner.narrow)
+    creation = paddle.tensor.creation
+    yield creation, "_to_tensor_non_static", _converting(creation._to_tensor_non_static)
+
+
+def _narrowing(original: Function) -> Function:
+    """Paddle's own asks for strides, which a stand-in does not have."""
+
+    def narrow(input: Any, dim: int, start: Any, length: int) -> Any:
+        if type(input) is not StandIn:
+            return original(input, dim, start, length)
+        size, start = input.shape[dim], int(start)
+        start += size * (start < 0)
+        if not 0 <= start <= start + length <= size:
+            raise ShapeError(f"{length} elements from position {start} do not fit in {size}")
+        return paddle.slice(input, [dim], [start], [start + length])
+
+    return narrow
+
+
+def _exposing(original: Function) -> Function:
+    def get_tensor(tensor: Any) -> Any:
+        if current.capture is not None:
+            current.capture.exposing(tensor)
+        return original(tensor)
+
+    return get_tensor
+
+
+def _converting(original: Function) -> Function:
+    def to_tensor(data: Any, *args: Any, **kwargs: Any) -> Any:
+        tensor = original(data, *args, **kwargs)
+        if current.capture is not None:
+            current.capture.converted(data, tensor)
+        return tensor
+
+    return to_tensor
 
 
 def _accepting_stand_ins(original: Any) -> Function:

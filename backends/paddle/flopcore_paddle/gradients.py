@@ -19,7 +19,7 @@ from flopcore_paddle.tensors import dtype_of
 _STOPS = frozenset(
     words(
         """detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide
-        nextafter histogram set_value copy_ prior_box share_data"""
+        nextafter histogram set_value copy_ prior_box share_data _copy_to"""
     )
 )
 
@@ -47,7 +47,10 @@ class Gradients:
         for tensor in _nested.find(result, paddle.Tensor):
             # A real result has Paddle's own verdict, unless a stand-in was written into it.
             decided = type(tensor) is not StandIn and not _any_stand_in(needing)
-            if not decided and Spec((), dtype_of(tensor)).inexact:
+            if not Spec((), dtype_of(tensor)).inexact:
+                # Eager Paddle would pass a gradient through a cast to integers and back.
+                tensor.stop_gradient = True
+            elif not decided:
                 tensor.stop_gradient = False
             if not tensor.stop_gradient:
                 self._steps[id(tensor)] = tensor, step

@@ -20,9 +20,9 @@ from flopcore_paddle.capture import Capture
 from flopcore_paddle.stand_in import StandIn
 
 _Tensor = paddle.Tensor
-# Early 3.x releases have neither option. Keyword inputs then go unlisted.
-_MODERN = "always_call" in inspect.signature(paddle.nn.Layer.register_forward_post_hook).parameters
-_BEFORE = {"with_kwargs": True} if _MODERN else {}
+_Layer = paddle.nn.Layer
+# In early 3.x releases no hook fires after an error.
+_MODERN = "always_call" in inspect.signature(_Layer.register_forward_post_hook).parameters
 _AFTER = {"always_call": True} if _MODERN else {}
 _STORES = ("_forward_pre_hooks", "_forward_post_hooks")
 
@@ -31,6 +31,7 @@ class _Hooks:
     def __init__(self, nodes: Sequence[Node], capture: Capture) -> None:
         self._nodes = {id(node.layer): node for node in nodes}
         self._capture = capture
+        capture.hooked = self._nodes.keys()
         self._recorder = capture.recorder
         self._thread = threading.get_ident()
         self._running: list[Node] = []
@@ -76,6 +77,24 @@ class _Hooks:
         )
 
 
+def members() -> Iterator[tuple[type, str, Any]]:
+    """Class attributes to replace during a count."""
+    if _MODERN:
+        return
+    original = _Layer._dygraph_call_func
+
+    def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(layer, *args, **kwargs)
+        except Exception:
+            for hook in list(layer._forward_post_hooks.values()):
+                if isinstance(getattr(hook, "__self__", None), _Hooks):
+                    hook(layer, args, None)
+            raise
+
+    yield _Layer, "_dygraph_call_func", call
+
+
 def _shapes(value: Any) -> Shapes:
     if type(value) is StandIn:
         return (value._spec.shape,)
@@ -97,7 +116,7 @@ def hooked(nodes: Sequence[Node], capture: Capture, copyable: bool = False) -> I
     try:
         for node in nodes:
             layer = node.layer
-            handles.append(layer.register_forward_pre_hook(before, **_BEFORE))
+            handles.append(layer.register_forward_pre_hook(before, with_kwargs=True))
             if len(earlier := layer._forward_pre_hooks) > 1:
                 earlier.move_to_end(next(reversed(earlier)), last=False)
             handles.append(layer.register_forward_post_hook(after, **_AFTER))

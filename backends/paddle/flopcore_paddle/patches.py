@@ -19,12 +19,14 @@ from typing import Any
 import paddle
 from paddle.base import core
 
+from flopcore._errors import escaped_stand_in
 from flopcore._recorder import BACKWARD_PASS
 from flopcore._structure import Node
 from flopcore._threads import Shared
-from flopcore_paddle import detours
+from flopcore_paddle import detours, hooks
 from flopcore_paddle.capture import current
 from flopcore_paddle.operators.functions import FUNCTIONS, Whole
+from flopcore_paddle.stand_in import strayed
 
 Function = Callable[..., Any]
 Namespace = dict[str, Any]
@@ -55,9 +57,14 @@ _wrappers: dict[int, tuple[Function, Function]] = {}
 def _operator(name: str, function: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         capture = current.capture
-        if capture is None:
+        if capture is not None:
+            return capture.operator(name, function, args, kwargs)
+        try:
             return function(*args, **kwargs)
-        return capture.operator(name, function, args, kwargs)
+        except Exception:
+            if strayed((args, kwargs)):
+                raise escaped_stand_in() from None
+            raise
 
     wrapper.__name__ = getattr(function, "__name__", name)
     return wrapper
@@ -131,7 +138,7 @@ def _owner(path: str) -> tuple[Any, str]:
     return (getattr(owner, holder, None) if holder else owner), name
 
 
-def _members() -> Iterator[tuple[type, str, Any]]:
+def _members() -> Iterator[tuple[Any, str, Any]]:
     """The class attributes to replace. Functions of modules are only noted, for `_rebind`."""
     tensor = paddle.Tensor
     for key, name in _METHODS.items():
@@ -147,6 +154,7 @@ def _members() -> Iterator[tuple[type, str, Any]]:
             elif vars(tensor).get(key) is function:
                 yield tensor, key, wrapper
     yield from detours.members()
+    yield from hooks.members()
 
 
 class _Bindings:
@@ -215,7 +223,7 @@ _globals = _Rebound()
 
 @contextmanager
 def _patch() -> Iterator[None]:
-    replaced: list[tuple[type, str, Any]] = []
+    replaced: list[tuple[Any, str, Any]] = []
     try:
         for module in _MODULES:
             module.apply()

@@ -10,6 +10,7 @@ from flopcore import _shapes
 from flopcore._errors import ShapeError
 from flopcore_paddle.inference import Unknown
 from flopcore_paddle.operators.call import Call, Spec, channels_and_size
+from flopcore_paddle.tensors import autocasting
 
 Check = Callable[[Call], None]
 _DILATIONS_AT = {"conv2d": 5, "conv3d": 6, "depthwise_conv2d": 6}
@@ -32,7 +33,10 @@ def _convolution(groups_at: int, layout_at: int, transposed: bool = False) -> Ch
             raise ShapeError(f"the convolution expects {len(weight.shape)} dimensions")
         if not x.inexact:
             raise TypeError(f"a convolution cannot take {x.dtype}")
+        _same_width(x, weight)
         refuse_crashing(call)
+        if transposed:
+            _output_size(call, channels_and_size(x.shape, call.get(layout_at, "data_format"))[1])
         channels = channels_and_size(x.shape, call.get(layout_at, "data_format"))[0]
         _shapes.convolution_channels(
             channels, weight.shape, call.get(groups_at, "groups"), transposed
@@ -41,8 +45,31 @@ def _convolution(groups_at: int, layout_at: int, transposed: bool = False) -> Ch
     return check
 
 
+def _same_width(x: Spec, weight: Any) -> None:
+    """Only half precision is ever mixed with another."""
+    dtypes = {x.dtype, weight.dtype} if type(weight) is Spec else {}
+    if dtypes == {"float32", "float64"} and not autocasting():
+        raise TypeError(f"a weight of {weight.dtype} cannot take an input of {x.dtype}")
+
+
+def _output_size(call: Call, size: tuple[int, ...]) -> None:
+    """A transposed convolution can be asked for up to a stride more than it would give."""
+    if len(call.args) != 10 or call.args[6] != "EXPLICIT":
+        return
+    _, weight, strides, pads, extra, wanted, _, _, dilations, _ = call.args
+    if type(wanted) is not tuple or not all(type(length) is int for length in wanted):
+        return
+    pads = pads * 2 if len(pads) == len(size) else (*pads[::2], *pads[1::2])
+    for axis, length in enumerate(size):
+        reach = dilations[axis] * (weight.shape[2 + axis] - 1) + 1
+        least = (length - 1) * strides[axis] + reach - sum(pads[axis :: len(size)])
+        output = wanted[axis] if wanted else least + (extra[axis] if extra else 0)
+        if output < 1 or (wanted and not least <= output < least + strides[axis]):
+            raise ShapeError(f"an output size of {output} cannot come from an input of {size}")
+
+
 def refuse_crashing(call: Call) -> None:
-    """A convolution whose output size is negative corrupts memory, so no run may try one."""
+    """A convolution whose output has no positive size can kill the process, so none is tried."""
     at = _DILATIONS_AT.get(call.name)
     if at is None or len(call.args) != 8 or call.args[4] == "SAME":
         return
@@ -54,7 +81,7 @@ def refuse_crashing(call: Call) -> None:
     for axis, (length, kernel, stride, dilation) in enumerate(settings):
         padding = 0 if algorithm == "VALID" else sum(pads[2 * axis : 2 * axis + 2])
         # Paddle rounds toward zero, so a window that is only a little too large still runs.
-        if length + padding - dilation * (kernel - 1) - 1 <= -2 * stride:
+        if length + padding - dilation * (kernel - 1) - 1 <= -stride:
             _shapes.window_count(length, kernel, stride, padding, dilation)
 
 
@@ -72,11 +99,13 @@ def _channels(x: Spec, layout: str) -> int:
 
 def _batch_norm(call: Call) -> None:
     channels = _channels(call.tensor(0, "x"), call.get(8, "data_format"))
+    _same_width(call.tensor(0, "x"), call.get(3, "scale"))
     _one_weight_each(channels, call.get(3, "scale"), call.get(4, "bias"))
 
 
 def _layer_norm(call: Call) -> None:
     features = prod(call.tensor(0, "x").shape[call.get(4, "begin_norm_axis") :])
+    _same_width(call.tensor(0, "x"), call.get(1, "scale"))
     _one_weight_each(features, call.get(1, "scale"), call.get(2, "bias"))
 
 
@@ -138,6 +167,24 @@ def _squeeze(call: Call) -> None:
         raise Unknown
 
 
+def _selection(call: Call) -> None:
+    if call.tensor(1, "index").inexact:
+        raise TypeError(f"{call.name} needs integer indices")
+    # Inference would take an axis without a value for 0.
+    if any(spec.values is None for spec in call.inputs[2:]):
+        raise Unknown
+
+
+def _reflection(call: Call) -> None:
+    """The paddings come two by two, from the last spatial axis to the first."""
+    pads = call.get(1, "paddings")
+    pads = pads.values if type(pads) is Spec else pads
+    if call.get(2, "mode") == "reflect" and pads and all(type(pad) is int for pad in pads):
+        size = channels_and_size(call.tensor(0, "x").shape, call.get(4, "data_format"))[1]
+        if any(pad >= size[-1 - at // 2] for at, pad in enumerate(pads)):
+            raise ShapeError(f"a reflected padding of {pads} is too wide for {size}")
+
+
 def _running_total(call: Call) -> None:
     if not call.get(2, "flatten"):
         _axis(call)
@@ -161,6 +208,8 @@ CHECKS: dict[str, Check] = {
     "reshape": _reshape,
     **dict.fromkeys(["softmax", "log_softmax"], _axis),
     "squeeze": _squeeze,
+    **dict.fromkeys(["gather", "index_select"], _selection),
+    "pad3d": _reflection,
     "flip": _axes,
     "cumsum": _running_total,
 }

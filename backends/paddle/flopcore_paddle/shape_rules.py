@@ -13,10 +13,11 @@ from flopcore.formulas.einsum import parse_equation
 from flopcore_paddle import indexing
 from flopcore_paddle.inference import Unknown, infer
 from flopcore_paddle.operators.call import Call, Spec, words
-from flopcore_paddle.operators.elementwise import LEGACY_ACTIVATIONS
+from flopcore_paddle.operators.elementwise import ELEMENTWISE, LEGACY_ACTIVATIONS
+from flopcore_paddle.operators.fused import takes_a_residual
 from flopcore_paddle.shape_checks import CHECKS
 from flopcore_paddle.shortcuts import shortcut
-from flopcore_paddle.tensors import DTYPES, dtype_of
+from flopcore_paddle.tensors import DTYPES, autocasting, dtype_of
 
 Function = Callable[..., Any]
 _COMPARISONS = words("equal not_equal less_than less_equal greater_than greater_equal")
@@ -28,7 +29,7 @@ BROADCASTING = (
 _NEED_VALUES = frozenset(
     words("""nonzero masked_select unique unique_consecutive bincount nms matrix_nms multiclass_nms3
     generate_proposals distribute_fpn_proposals collect_fpn_proposals segment_pool run_program
-    repeat_interleave_with_tensor_index class_center_sample viterbi_decode ctc_align lstsq print
+    class_center_sample viterbi_decode ctc_align lstsq print
     slogdet
     _run_custom_op _run_python_op""")
 )
@@ -37,7 +38,9 @@ _NEED_VALUES = frozenset(
 def predict(function: Function, call: Call) -> Any:
     """The results of a call as `Spec`s, nested as the operator returns them."""
     name = call.name.rstrip("_")
-    if name in BROADCASTING:
+    # Many functions of an integer are floating, which inference does not know.
+    on_integers = name in ELEMENTWISE and len(call.inputs) == 1 and not call.inputs[0].inexact
+    if name in BROADCASTING or on_integers:
         return _broadcast(function, call)
     if check := CHECKS.get(name):
         check(call)
@@ -78,10 +81,9 @@ def lacks_kernel(error: BaseException) -> bool:
 
 
 def _product(x: Spec, y: Spec, flip_x: bool = False, flip_y: bool = False) -> Spec:
-    autocast = paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0
     complex_one = [spec.dtype for spec in (x, y) if spec.operand.complex]
     # The kernel casts an integer right operand.
-    mixable = complex_one or (x.inexact and (autocast or not y.inexact))
+    mixable = complex_one or (x.inexact and (autocasting() or not y.inexact))
     if x.dtype != y.dtype and not mixable:
         raise TypeError(f"{x.dtype} and {y.dtype} cannot be multiplied")
     left, right = (
@@ -143,6 +145,55 @@ def _same(call: Call) -> Spec:
     return Spec(*call.inputs[0][:2])
 
 
+def _copied(call: Call) -> Spec:
+    """An empty tensor takes the shape of what is copied into it."""
+    target, source = call.inputs[:2]
+    if target.shape != source.shape and target.size <= 1:
+        raise Unknown
+    return _same(call)
+
+
+def _as_strided(call: Call) -> Spec:
+    sizes = call.get(1, "dims")
+    if not all(type(size) is int and size >= 0 for size in sizes):
+        raise Unknown
+    return Spec(sizes, call.inputs[0].dtype)
+
+
+def _reinterpreted(call: Call) -> Spec:
+    shape, dtype = _cast(call)[:2]
+    before, after = (paddle.empty([0], it).element_size() for it in (call.inputs[0].dtype, dtype))
+    if before == after:
+        return Spec(shape, dtype)
+    if not shape or shape[-1] * before % after:
+        raise ShapeError(f"the last dimension of {shape} does not hold whole elements of {dtype}")
+    return Spec((*shape[:-1], shape[-1] * before // after), dtype)
+
+
+def _resized(x: Spec, axis: int, length: Callable[[int], int]) -> Spec:
+    axis = _shapes.axis_index(axis, len(x.shape))
+    return Spec((*x.shape[:axis], length(x.shape[axis]), *x.shape[axis + 1 :]), x.dtype)
+
+
+def _unfolded(call: Call) -> Spec:
+    x, axis, width, step = call.args
+    if not x.shape or min(width, step) < 1:
+        raise Unknown
+    windows = _resized(x, axis, lambda size: _shapes.window_count(size, width, step, 0, 1))
+    return Spec((*windows.shape, width), x.dtype)
+
+
+def _repeated(call: Call) -> Spec:
+    x, repeats, axis = call.args[:3]
+    if repeats.values is None or _resized(x, axis, lambda _: repeats.size).shape != x.shape:
+        raise Unknown
+    return _resized(x, axis, lambda _: sum(repeats.values))
+
+
+def _residual_norm(call: Call) -> tuple[Spec, Spec, None]:
+    return _same(call), _same(call), None
+
+
 def _cast(call: Call) -> Spec:
     dtype = call.get(1, "dtype")
     if isinstance(dtype, paddle.base.core.VarDesc.VarType):
@@ -180,15 +231,22 @@ _RULES: dict[str, Callable[[Call], Any]] = {
     "_tensor_use_gpudnn": _same,
     "_new_shared_tensor": _same,
     **dict.fromkeys(["batch_norm", "sync_batch_norm"], _with_statistics(5)),
-    "rms_norm": _with_statistics(1),
-    "fused_rms_norm_quant": lambda call: (_same(call), _same(call), None),
+    "rms_norm": lambda call: (_residual_norm if takes_a_residual(call) else _with_statistics(1))(
+        call
+    ),
+    "fused_rms_norm_quant": _residual_norm,
+    "as_strided": _as_strided,
+    "view_dtype": _reinterpreted,
+    "tensor_unfold": _unfolded,
+    "repeat_interleave_with_tensor_index": _repeated,
+    "copy": _copied,
     "fused_rotary_position_embedding": _rotary,
     **dict.fromkeys(["weight_only_linear", "llm_int8_linear"], _quantised_linear),
     "getitem": indexing.indexed,
     "setitem": indexing.assigned,
     **dict.fromkeys([*LEGACY_ACTIVATIONS, "legacy_softmax"], _same),
     **dict.fromkeys(
-        words("clone detach contiguous _copy_to copy set_value assign assign_out share_data"),
+        words("clone detach contiguous _copy_to set_value assign assign_out share_data"),
         _same,
     ),
 }

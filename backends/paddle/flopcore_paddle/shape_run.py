@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ from flopcore_paddle.inference import Unknown
 from flopcore_paddle.operators import CONTRACTIONS, describe
 from flopcore_paddle.operators.call import Call, Priced, Spec, specs_in, words
 from flopcore_paddle.shape_rules import BROADCASTING, predict
+from flopcore_paddle.spoiled import Spoiled
 from flopcore_paddle.stand_in import StandIn
-from flopcore_paddle.tensors import DTYPES, Parameter, is_lazy, storage_of
+from flopcore_paddle.tensors import DTYPES, Parameter, is_lazy
 
 Function = Callable[..., Any]
 _MEMO_SIZE = 8192
@@ -85,23 +87,20 @@ class ShapeRun:
         self.running = True
         self.place = place
         self._recorder = recorder
-        # Real tensors that a stand-in was written into, by storage.
-        self.overwritten: dict[int, Any] = {}
+        self.thread = threading.get_ident()
+        self.spoiled = Spoiled()
 
     def close(self) -> None:
         """An escaped stand-in must not keep the model alive."""
         self.running = False
-        self.overwritten.clear()
+        self.spoiled.retire()
         del self._recorder
 
     def values_needed(self, reader: str) -> Exception:
         return self._recorder.values_needed(reader)
 
-    def is_stale(self, tensor: Any) -> bool:
-        return bool(self.overwritten) and storage_of(tensor) in self.overwritten
-
     def has_values(self, tensor: Any) -> bool:
-        return not (type(tensor) is StandIn or is_lazy(tensor) or self.is_stale(tensor))
+        return not (type(tensor) is StandIn or is_lazy(tensor) or tensor in self.spoiled)
 
     def can_write(self, target: Any, arguments: Arguments) -> bool:
         """Whether an in-place call can run for real, as it can to initialise a new parameter."""
@@ -150,14 +149,19 @@ class ShapeRun:
         for tensor in arguments.tensors:
             if type(tensor) is StandIn and not tensor._maker.running:
                 raise escaped_stand_in()
-        if arguments.call.name == "embedding":
-            self._check_ids(*arguments.tensors[:2])
+        call = arguments.call
+        if call.name == "embedding":
+            self._check_ids(arguments.tensors[0], call.inputs[1].shape[0], 0)
+        elif call.name in ("gather", "index_select") and not call.kwargs:
+            shape, axis = call.inputs[0].shape, call.get(2, "axis", 0)
+            if type(axis) is int and -len(shape) <= axis < len(shape):
+                self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])
 
-    def _check_ids(self, ids: Any, table: Any) -> None:
+    def _check_ids(self, ids: Any, rows: int, least: int) -> None:
         if self.has_values(ids) and ids.dtype in (paddle.int32, paddle.int64) and ids.size:
-            values, rows = ids.numpy(), table.shape[0]
+            values = ids.numpy()
             for extreme in int(values.min()), int(values.max()):
-                if not 0 <= extreme < rows:
+                if not least <= extreme < rows:
                     raise ShapeError(f"index {extreme} is out of range for a table of {rows} rows")
 
     def build(self, template: Any) -> Any:
@@ -175,8 +179,8 @@ class ShapeRun:
             target._spec = result
         elif tuple(target.shape) != result.shape:
             raise self.values_needed(answer.call.name)
-        elif storage := storage_of(target):
-            self.overwritten[storage] = target
+        else:
+            self.spoiled.add(target)
 
 
 def _large(specs: Any) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, Protocol
 
 import paddle
 
+from flopcore import _nested
 from flopcore._errors import escaped_stand_in
 from flopcore_paddle.operators.call import Spec
 from flopcore_paddle.tensors import DTYPES
@@ -25,6 +27,7 @@ class Maker(Protocol):
     """The shapes run that a stand-in belongs to."""
 
     running: bool
+    thread: int
     place: Any
 
     def values_needed(self, reader: str) -> Exception: ...
@@ -100,11 +103,20 @@ class StandIn:
         self.stop_gradient = True
         return self
 
+    def register_hook(self, hook: Any) -> Any:
+        """No gradient will come, to be handed to the hook or kept."""
+        return SimpleNamespace(remove=lambda: True)
+
+    def retain_grads(self) -> None:
+        pass
+
     def __hash__(self) -> int:
         return id(self)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.detach()
+        twin = self.detach()
+        twin.stop_gradient = self.stop_gradient
+        return twin
 
     def __repr__(self) -> str:
         return f"<flopcore stand-in of shape {self._spec.shape}, {self._spec.dtype}: no values>"
@@ -124,6 +136,12 @@ class StandIn:
             if isinstance(member, property):
                 return member.__get__(self)
         raise _refusal(self, name)
+
+
+def strayed(operands: Any) -> bool:
+    """Whether one is a stand-in that has left its count's thread, which alone can work on it."""
+    found = _nested.find(operands, StandIn)
+    return any(one._maker.thread != threading.get_ident() for one in found)
 
 
 def _refusal(stand_in: StandIn, reader: str) -> Exception:

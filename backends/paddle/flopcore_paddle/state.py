@@ -66,10 +66,11 @@ class State:
         for layer in self._layers:
             self._keep_layer(layer)
         self._keep_unregistered()
-        self._flags = [(tensor, tensor.stop_gradient) for tensor in self.tensors]
+        self._flags = _flags_of(self.tensors)
         self._by_storage: dict[int, list[Any]] | None = None
         self._copies: list[tuple[Any, Any, Any]] = []
         self._leaves: list[Any] = []
+        self._without_gradients: list[Any] | None = None
 
     def _keep_layer(self, layer: Any) -> None:
         snapshot, attributes = self._snapshot, vars(layer)
@@ -103,7 +104,7 @@ class State:
         """Protect the user's arguments too."""
         known = len(self.tensors)
         self._snapshot.keep([inputs])
-        self._flags += [(tensor, tensor.stop_gradient) for tensor in self.tensors[known:]]
+        self._flags += _flags_of(self.tensors[known:])
 
     def before_write(self, target: Any) -> None:
         if self._by_storage is None:
@@ -112,14 +113,25 @@ class State:
                 self._by_storage.setdefault(storage_of(tensor), []).append(tensor)
             self._by_storage.pop(0, None)
         for tensor in self._by_storage.pop(storage_of(target), ()):
-            # The alias keeps the shape and the storage, which a write may swap for another.
-            alias = paddle.Tensor()
-            alias.get_tensor()._share_data_with(tensor.get_tensor())
-            copy = paddle.Tensor()
-            copy.get_tensor()._copy_from(alias.get_tensor(), tensor.place)
-            self._copies.append((tensor, alias, copy))
+            self._copy(tensor)
             if tensor.is_leaf:
                 self._leaves.append(tensor)
+
+    def before_backward(self) -> None:
+        if self._without_gradients is None:
+            learning = [one for one in self.tensors if one.is_leaf and not one.stop_gradient]
+            self._without_gradients = [one for one in learning if one.grad is None]
+            for tensor in learning:
+                if tensor.grad is not None and storage_of(tensor.grad):
+                    self._copy(tensor.grad)
+
+    def _copy(self, tensor: Any) -> None:
+        # The alias keeps the shape and the storage, which a write may swap for another.
+        alias = paddle.Tensor()
+        alias.get_tensor()._share_data_with(tensor.get_tensor())
+        copy = paddle.Tensor()
+        copy.get_tensor()._copy_from(alias.get_tensor(), tensor.place)
+        self._copies.append((tensor, alias, copy))
 
     @contextmanager
     def switched(self, training: bool) -> Iterator[None]:
@@ -151,12 +163,21 @@ class State:
             # A write in training tied it to this run's autograd graph.
             if not tensor.is_leaf:
                 tensor.detach_()
-        for tensor, flag in self._flags:
+        for tensor in self._without_gradients or ():
+            tensor.clear_gradient(False)
+        for tensor, flag, attributes in self._flags:
             if tensor.stop_gradient != flag:
                 tensor.stop_gradient = flag
+            while len(tensor.__dict__) > attributes:
+                tensor.__dict__.popitem()
         for registry in filter(None, self._empty):
             registry.clear()
         self._snapshot.restore()
+
+
+def _flags_of(tensors: Sequence[Any]) -> list[tuple[Any, bool, int]]:
+    """With the number of its attributes, since a model may hang an activation on a weight."""
+    return [(tensor, tensor.stop_gradient, len(tensor.__dict__)) for tensor in tensors]
 
 
 def _list_every_bias(layer: Any) -> None:

@@ -22,6 +22,10 @@ def dtype_of(tensor: Any) -> str:
     return _NAME_OF.get(tensor.dtype.value, "other")
 
 
+def autocasting() -> bool:
+    return bool(paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0)
+
+
 def is_lazy(tensor: Any) -> bool:
     """Whether it was made under LazyGuard, and so has a shape but no storage."""
     return not tensor._is_initialized() and 0 not in tensor.shape

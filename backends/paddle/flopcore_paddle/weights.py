@@ -14,6 +14,7 @@ from flopcore_paddle.tensors import is_lazy, nonzeros
 _STATISTICS = frozenset({"_mean", "_variance", "weight_u", "weight_v"})
 _OBSERVED = frozenset({"_scale", "_scales", "_state", "_accum", "_zero_point"})
 _QUANTISERS = ("paddle.nn.quant", "paddle.quantization")
+_BATCH_NORMS = (paddle.nn.layer.norm._BatchNormBase, paddle.nn.BatchNorm)
 _RECURRENT = paddle.nn.layer.rnn.RNNBase
 _CELLS = (paddle.nn.SimpleRNNCell, paddle.nn.GRUCell, paddle.nn.LSTMCell)
 
@@ -35,7 +36,7 @@ def _is_cell_of_layer(node: Node) -> bool:
 
 def _held_by(layer: Any, skip_zeros: bool) -> Iterator[Weight]:
     for name, tensor in layer._parameters.items():
-        if tensor is None or (tensor.stop_gradient and _is_state(layer, name, tensor)):
+        if tensor is None or _is_state(layer, name, tensor):
             continue
         size = prod(tensor.shape)
         elements = nonzeros(tensor) if skip_zeros else size
@@ -43,14 +44,29 @@ def _held_by(layer: Any, skip_zeros: bool) -> Iterator[Weight]:
 
 
 def _is_state(layer: Any, name: str, tensor: Any) -> bool:
-    if name in _STATISTICS:
-        # Weight norm has a `weight_v` too, beside its `weight_g`.
-        return name != "weight_v" or "weight_u" in layer._parameters
+    """Being frozen proves little: users freeze and unfreeze all of `parameters()` at once."""
+    if isinstance(layer, _BATCH_NORMS):
+        # A synchronised one without a weight or a bias gets a constant in its place.
+        return name in _STATISTICS or vars(layer).get(f"_{name}_attr") is False
+    if name in ("weight_u", "weight_v"):
+        return isinstance(layer, paddle.nn.SpectralNorm) or "weight_orig" in layer._parameters
+    if not tensor.stop_gradient:
+        return False
     if name in _OBSERVED:
         return any(base.__module__.startswith(_QUANTISERS) for base in type(layer).__mro__)
-    return isinstance(layer, _CELLS) and name.startswith("bias") and is_absent_bias(tensor)
+    if name.startswith("bias") and isinstance(layer, _CELLS):
+        return is_absent_bias(tensor)
+    return name in _STATISTICS
 
 
 def is_absent_bias(bias: Any) -> bool:
     """A cell that is built without a bias gets a frozen one of zeros."""
-    return bias is None or (bias.stop_gradient and not is_lazy(bias) and not nonzeros(bias))
+    if bias is None or not bias.stop_gradient:
+        return bias is None
+    return _would_be_constant(bias) if is_lazy(bias) else not nonzeros(bias)
+
+
+def _would_be_constant(parameter: Any) -> bool:
+    """A lazy parameter holds its initialiser's method, bound and partly applied."""
+    method = getattr(parameter._init_func, "func", None)
+    return isinstance(getattr(method, "__self__", None), paddle.nn.initializer.Constant)

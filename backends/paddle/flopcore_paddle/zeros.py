@@ -21,6 +21,8 @@ class Zeros:
         # Tensors that no input went into, by id, each with whether a weight did.
         self._fixed = {id(tensor): (tensor, isinstance(tensor, Parameter)) for tensor in held}
         self._densities: dict[int, Fraction] = {}
+        # Once an activation has left for NumPy, any array may have come from it.
+        self._leaked = False
 
     def fixed(self, arguments: Arguments) -> bool:
         """Whether the call works on weights and constants only, so that it must run for real."""
@@ -28,6 +30,10 @@ class Zeros:
 
     def follow(self, arguments: Arguments, result: Any) -> None:
         constant, weighty = self._constant(arguments), self._weighty(arguments.tensors)
+        name = arguments.call.name
+        self._leaked |= name == "numpy" and not constant
+        if name == "to_tensor" and not arguments.tensors:
+            constant = not self._leaked
         for tensor in _nested.find(result, paddle.Tensor):
             self._densities.pop(id(tensor), None)
             if constant:
@@ -51,7 +57,7 @@ class Zeros:
         return self._densities[id(tensor)]
 
     def _constant(self, arguments: Arguments) -> bool:
-        # `to_tensor` is no operator, so a scalar made by it is known only by its lack of shape.
+        # A scalar scales all elements alike, wherever it came from.
         return not arguments.valueless and all(
             id(tensor) in self._fixed or not tensor.shape for tensor in arguments.tensors
         )

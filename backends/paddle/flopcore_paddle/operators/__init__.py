@@ -31,8 +31,10 @@ CONTRACTIONS = frozenset(
         "fused_feedforward",
     }
 )
-# Their price depends on the values of an integer vector.
-READ_LENGTHS = frozenset({"rnn", "rnn_layer", "flash_attn_unpadded"})
+# Their price or their shape depends on the values of an integer vector.
+READ_LENGTHS = frozenset(
+    {"rnn", "rnn_layer", "flash_attn_unpadded", "repeat_interleave_with_tensor_index"}
+)
 
 
 def describe(call: Call) -> Priced:

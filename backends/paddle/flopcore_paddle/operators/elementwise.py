@@ -38,6 +38,7 @@ brelu elu gelu hard_sigmoid hard_swish leaky_relu mish relu relu6 selu sigmoid s
 softsign swish tanh
 """
 LEGACY_ACTIVATIONS = [f"legacy_{name}" for name in words(_LEGACY)]
+ELEMENTWISE = frozenset(words(_ONE_STEP + _ACTIVATIONS))
 _RENAMED = {
     "swish": "silu", "logsigmoid": "log_sigmoid", "tanh_shrink": "tanhshrink",
     "thresholded_relu": "threshold", "brelu": "hardtanh", "hard_sigmoid": "hardsigmoid",

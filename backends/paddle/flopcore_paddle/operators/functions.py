@@ -49,6 +49,9 @@ class Whole(NamedTuple):
     predict: Callable[[Call], Any] | None = None
     # The name that a rule knows it by, if that depends on the call.
     rename: Callable[[Call], str] | None = None
+    # From its positional arguments, the layers whose work it leaves to their own rows. Unless all
+    # are layers of the model, the call is priced operator by operator.
+    parts: Callable[[Any], Any] = lambda _: ()
 
 
 def _conv(layout_at: int, transposed: bool = False) -> Whole:
@@ -96,6 +99,10 @@ def _multi_head_arguments(layer: Any, *args: Any, **kwargs: Any) -> Seen:
         return None
     mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
     return (mask, bool(layer.dropout and layer.training)), {}
+
+
+def _projections(args: Any) -> list[Any]:
+    return [getattr(args[0], f"{name}_proj", None) for name in ("q", "k", "v", "out")]
 
 
 def _multi_head(call: Call) -> Priced:
@@ -224,6 +231,11 @@ def _outer(call: Call) -> Priced:
     return [Elementwise(call.output.size)] if call.inexact else ()
 
 
+def _outer_arguments(x: Any, y: Any, axes: Any = 2, name: Any = None) -> Seen:
+    """A `tensordot` over no axes sums nothing."""
+    return ((x, y), {}) if isinstance(axes, (int, list, tuple)) and not axes else None
+
+
 def _inner_product(call: Call) -> Priced:
     """Written as a product and a sum, but a contraction all the same."""
     x, y = call.inputs[:2]
@@ -253,7 +265,7 @@ FUNCTIONS: dict[str, Whole] = {
         "rnn_layer", _recurrent_layer, _layer_arguments, hides_layers=True
     ),
     "paddle.nn.layer.transformer:MultiHeadAttention.forward": Whole(
-        "multi_head_attention", _multi_head, _multi_head_arguments, pure=False
+        "multi_head_attention", _multi_head, _multi_head_arguments, pure=False, parts=_projections
     ),
     "paddle.nn.functional.common:dropout": Whole(
         "dropout", _dropout, _channel_dropout_arguments, pure=False
@@ -269,6 +281,7 @@ FUNCTIONS: dict[str, Whole] = {
     "paddle.compat.nn:Linear.forward": Whole(
         "linear", _transposed_linear, lambda layer, input: ((input, layer.weight, layer.bias), {})
     ),
+    "paddle.tensor.manipulation:tensordot": Whole("outer", _outer, _outer_arguments),
     "paddle.nn.functional.distance:pdist": Whole("pdist", _all_distances(1), predict=_pairs),
     "paddle.incubate.nn.functional.fused_transformer:fused_multi_head_attention": Whole(
         "fused_attention", fused.multi_head_attention, predict=fused.attention_results

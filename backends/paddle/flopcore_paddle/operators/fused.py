@@ -12,6 +12,7 @@ from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Soft
 from flopcore.formulas.linear import Product
 from flopcore.formulas.norm import Norm
 from flopcore.formulas.operation import Operand, Operation
+from flopcore_paddle.operators import layers
 from flopcore_paddle.operators.call import Call, Describer, Priced, Spec, each
 from flopcore_paddle.operators.contractions import activated, biased
 
@@ -36,6 +37,15 @@ def _residual_norm(family: Any) -> Describer:
         return [*_added(size, call.get(1, "bias"), call.get(2, "residual")), *norm]
 
     return describe
+
+
+def takes_a_residual(call: Call) -> bool:
+    """Before release 3.3, `rms_norm` was the name of the fused operator."""
+    return len(call.args) > 6 or "norm_weight" in call.kwargs
+
+
+def _rms_norm(call: Call) -> Priced:
+    return (_residual_norm("rms") if takes_a_residual(call) else layers.TABLE["rms_norm"])(call)
 
 
 def _bias_dropout_residual_norm(call: Call) -> Priced:
@@ -188,6 +198,7 @@ TABLE: dict[str, Describer] = {
     **WITH_WEIGHTS,
     "fused_bias_act": _bias_act,
     "fused_bias_residual_layernorm": _residual_norm("layer"),
+    "rms_norm": _rms_norm,
     "fused_rms_norm_quant": _residual_norm("rms"),
     "fused_bias_dropout_residual_layer_norm": _bias_dropout_residual_norm,
     "fused_dropout_add": _dropout_add,
