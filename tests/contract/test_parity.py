@@ -41,6 +41,9 @@ for (
     PReLU ReLU ReLU6 RReLU SELU Sigmoid Softplus Softshrink Softsign Tanh Tanhshrink Dropout
     AlphaDropout FeatureAlphaDropout Flatten Identity"""):
     CASES[name] = layer(name), IMAGE
+for name in words("nan_to_num nansum nanmean sinc frac"):
+    CASES[name] = function(lambda k, x, n=name: getattr(k.fw, n)(x)), ROWS
+CASES["logaddexp"] = function(lambda k, x: k.fw.logaddexp(x, x)), ROWS
 for name in words("L1Loss MSELoss SmoothL1Loss BCELoss BCEWithLogitsLoss SoftMarginLoss"):
     for reduction in "mean", "none":
         CASES[f"{name} {reduction}"] = layer(name, reduction=reduction), [ROWS, ROWS]

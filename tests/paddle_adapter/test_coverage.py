@@ -17,6 +17,8 @@ F = nn.functional
 ROWS, LINE, IMAGE, VOLUME = (3, 4), (2, 4, 6), (2, 4, 6, 6), (2, 4, 4, 4, 4)
 BY_RANK = {1: LINE, 2: IMAGE, 3: VOLUME}
 LABELS, COLUMN = ints([0, 3, 1]), ints([[0], [3], [1]])
+# Early releases fail on a cluster with a single label.
+CLUSTERED = (4, 4), ints([0, 3, 1, 2])
 SIGNS = paddle.to_tensor([1.0, -1.0, 1.0])
 HEADS = (1, 4, 2, 8)
 
@@ -94,8 +96,7 @@ calls("cosine_embedding_loss", ROWS, ROWS, SIGNS)
 calls("npair_loss", ROWS, ROWS, SIGNS)
 calls(
     "adaptive_log_softmax_with_loss",
-    ROWS,
-    LABELS,
+    *CLUSTERED,
     (4, 3),
     [[paddle.ones([4, 2]), paddle.ones([2, 2])]],
     [2, 4],
@@ -143,7 +144,7 @@ layers("GaussianNLLLoss", [], *[ROWS] * 3)
 layers("CrossEntropyLoss NLLLoss MultiMarginLoss", [], ROWS, LABELS)
 layers("MultiLabelMarginLoss", [], ROWS, ints([[0, 1, -1, -1]] * 3))
 layers("CosineEmbeddingLoss", [], ROWS, ROWS, SIGNS)
-layers("AdaptiveLogSoftmaxWithLoss", [4, 4, [2], None, None, 2.0], ROWS, LABELS)
+layers("AdaptiveLogSoftmaxWithLoss", [4, 4, [2], None, None, 2.0], *CLUSTERED)
 layers("Maxout PixelShuffle PixelUnshuffle ChannelShuffle Unfold LocalResponseNorm", [2], IMAGE)
 layers("BatchNorm SyncBatchNorm", [4], IMAGE)
 layers("GroupNorm", [2, 4], IMAGE)

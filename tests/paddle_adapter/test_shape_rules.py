@@ -217,7 +217,8 @@ def test_dtypes_without_a_kernel_keep_their_type(dtype):
 @given(shape(1), axis, st.integers(-3, 3), size, size)
 def test_views_and_windows(x, axis, start, length, step):
     check(lambda x: x.as_strided([1, x.shape[-1]], [1, 1]), x)
-    for dtype in "float64", "int32", "float16":
+    # Early releases crash on a view as a wider type.
+    for dtype in ["int32", "float16"] + ["float64"] * (not EARLY_PADDLE):
         check(lambda x, dtype=dtype: x.view(dtype), x)
     if 0 <= axis < len(x):
         check(lambda x: x.unfold(axis, length, step), x)

@@ -4,13 +4,14 @@ import paddle
 import pytest
 
 import flopcore
+
+if not hasattr(paddle.base.core, "set_vlog_level"):
+    pytest.skip("this Paddle cannot log its kernels", allow_module_level=True)
+
 from benchmarks.zoo.check import judge
 from benchmarks.zoo.paddle_oracle import audited_case
 from benchmarks.zoo.paddle_vision_models import ZOOS
 
-pytestmark = pytest.mark.skipif(
-    not hasattr(paddle.base.core, "set_vlog_level"), reason="this Paddle cannot log its kernels"
-)
 SAMPLE = {"LeNet": "exact", "shufflenet_v2_x0_5": "exact", "squeezenet1_1": "explained"}
 
 

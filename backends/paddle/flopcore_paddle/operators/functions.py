@@ -11,7 +11,7 @@ import paddle
 
 from flopcore import _shapes
 from flopcore._errors import ShapeError
-from flopcore.formulas.elementwise import Dropout, Elementwise, gated, variance
+from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, gated, variance
 from flopcore.formulas.linear import Bias
 from flopcore.formulas.loss import cosine_similarity, distance
 from flopcore.formulas.norm import LocalResponseNorm, vector_norm, weight_norm
@@ -227,8 +227,12 @@ def _variance(call: Call) -> Priced:
     return variance(call.inputs[0].size)
 
 
-def _outer(call: Call) -> Priced:
+def _element_wise(call: Call) -> Priced:
     return [Elementwise(call.output.size)] if call.inexact else ()
+
+
+def _sum_of_numbers(call: Call) -> Priced:
+    return [Reduction(call.inputs[0].size)] if call.inexact else ()
 
 
 def _outer_arguments(x: Any, y: Any, axes: Any = 2, name: Any = None) -> Seen:
@@ -281,7 +285,7 @@ FUNCTIONS: dict[str, Whole] = {
     "paddle.compat.nn:Linear.forward": Whole(
         "linear", _transposed_linear, lambda layer, input: ((input, layer.weight, layer.bias), {})
     ),
-    "paddle.tensor.manipulation:tensordot": Whole("outer", _outer, _outer_arguments),
+    "paddle.tensor.manipulation:tensordot": Whole("outer", _element_wise, _outer_arguments),
     "paddle.nn.functional.distance:pdist": Whole("pdist", _all_distances(1), predict=_pairs),
     "paddle.incubate.nn.functional.fused_transformer:fused_multi_head_attention": Whole(
         "fused_attention", fused.multi_head_attention, predict=fused.attention_results
@@ -297,7 +301,15 @@ FUNCTIONS: dict[str, Whole] = {
     ),
     **_simple("tensor.einsum", {"einsum": lambda c: einsum_of(c.get(0, "equation"), c.inputs)}),
     **_simple("tensor.stat", {"var": _variance, "std": _variance}),
-    **_simple("tensor.math", {"outer": _outer}),
+    **_simple(
+        "tensor.math",
+        {
+            **dict.fromkeys(["outer", "sinc", "frac"], _element_wise),
+            "logaddexp": lambda call: [Elementwise(call.output.size, 4)],
+            "nan_to_num": lambda _: (),
+            "nansum": _sum_of_numbers,
+        },
+    ),
     **_simple("tensor.linalg", {"cdist": _all_distances(2), "vecdot": _inner_product}),
     **_simple("nn.functional.activation", {"glu": lambda call: gated("sigmoid", call.output.size)}),
     **_simple(
