@@ -175,8 +175,28 @@ def attention(d):
     return aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, key
 
 
+def fused_transformer(d):
+    batch, tokens, heads, size = d.sizes(4, 3)
+    width = heads * size
+    x, vector, square = (
+        torch.ones(batch, tokens, d.usually(width)),
+        torch.ones(width),
+        torch.ones(width, width),
+    )
+    weights = width, heads, square.repeat(3, 1), vector.repeat(3), square, vector
+    rest = False, False, 1e-5, *[vector] * 4, square, vector, square, vector
+    flags = None, d.random() < 0.5, d.random() < 0.5
+    return d.choice(
+        [
+            (aten._native_multi_head_attention.default, x, x, x, *weights, *flags),
+            (aten._transformer_encoder_layer_fwd.default, x, *weights, *rest),
+        ]
+    )
+
+
 FAMILIES = [
     elementwise, reduction, moving, product, grouped_product, convolution, pooling, norm, attention,
+    fused_transformer,
 ]  # fmt: skip
 
 

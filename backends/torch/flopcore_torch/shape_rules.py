@@ -251,6 +251,22 @@ def _attention(
     return output, dense(query.shape[:-1], wide, query.device, (1, 2, 0))
 
 
+@_rule("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
+def _fused_transformer(operator: Operator, x: Spec, *args: Any) -> Any:
+    # Scripted layers run these, and older releases have no meta kernels for them.
+    named = dict(zip(operator.parameters[1:], args, strict=False))
+    if len(x.shape) != 3 or x.shape[2] != named["embed_dim"]:
+        raise ShapeError(f"attention of width {named['embed_dim']} was given the shape {x.shape}")
+    output = dense(x.shape, x.dtype, x.device)
+    if operator.returns == 1:
+        return output
+    if not named.get("need_weights", True):
+        return output, None
+    batch, tokens, _ = x.shape
+    heads = () if named.get("average_attn_weights", True) else (named["num_head"],)
+    return output, dense((batch, *heads, tokens, tokens), x.dtype, x.device)
+
+
 def recurrent_layer(args: tuple[Any, ...]) -> tuple[Spec, ...] | None:
     """The output and final states of `torch.lstm` or its like, on a batch that is not packed."""
     if len(args) != 9 or args[0].dim() != 3:

@@ -61,7 +61,7 @@ def read(model: Any) -> Program:
             program.nesting, program.argument_names = info.in_spec, list(info.orig_args)
     else:
         program = Program(fx.Graph())
-        stack = {"": ("", model.type_name() or type(model).__name__)}
+        stack = {"": ("", _original_type(model, "") or type(model).__name__)}
         program.graph.output(_inline(program.graph, model, "", None, stack))
         _collect(program, model, program.graph, "")
     program.ranges = getattr(model, "range_constraints", {})
@@ -128,6 +128,16 @@ def _is_unflattened(module: Any) -> bool:
     return bool(type(module).__module__ == "torch.export.unflatten")
 
 
+def _original_type(unflattened: Any, path: str) -> str | None:
+    if hasattr(unflattened, "type_name"):
+        return unflattened.type_name() or None
+    # Older releases keep it only in the labels of the operators inside.
+    graphs = (inner.graph for inner in unflattened.modules() if hasattr(inner, "graph"))
+    stacks = (node.meta.get("nn_module_stack", {}) for graph in graphs for node in graph.nodes)
+    labels = (label for stack in stacks for label in stack.values())
+    return next((kind for at, kind in labels if at == path.partition("@")[0]), None)
+
+
 def _inline(
     flat: Any, module: Any, prefix: str, arguments: dict[Any, Any] | None, stack: dict[str, Any]
 ) -> Any:
@@ -143,7 +153,7 @@ def _inline(
             args, kwargs = fx.map_arg((node.args, node.kwargs), copies.__getitem__)
             given = {**dict(enumerate(args)), **kwargs}
             path = prefix + node.target
-            call = {f"{path}@{len(flat.nodes)}": (path, callee.type_name() or "Module")}
+            call = {f"{path}@{len(flat.nodes)}": (path, _original_type(callee, path) or "Module")}
             copies[node] = _inline(flat, callee, f"{path}.", given, stack | call)
         else:
             copies[node] = flat.node_copy(node, copies.__getitem__)
