@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations, islice, product
+from math import prod
 from typing import NamedTuple
 
 from flopcore._errors import InputError, ModelError, ShapeError, StandInEscaped
@@ -13,7 +14,7 @@ from flopcore._inputs import Blank, Inputs
 from flopcore._recorder import OTHER_THREAD, Incident, Recorder
 from flopcore._rules import Rules
 from flopcore._snapshot import kept_random_state
-from flopcore._subject import Settings, Subject
+from flopcore._subject import REAL_ELEMENTS, Settings, Subject
 from flopcore._threads import recording
 
 _MOST_DTYPE_TRIES = 100
@@ -128,6 +129,12 @@ class Runner:
                 hint = " If an input has the wrong type, pass dtype=, with one for each input."
             return ModelError(f"{layer} failed: {cause.rstrip('.')}.{hint}")
         reads = f"{layer} reads tensor values ({incident.error})"
+        blanks = attempt.inputs.blanks().values()
+        if any(blank.discrete and prod(blank.shape) > REAL_ELEMENTS for blank in blanks):
+            return ModelError(
+                f"{reads}, and in a count from shapes, ids and masks of more than "
+                f"{REAL_ELEMENTS:,} elements have none. Count a smaller batch and multiply."
+            )
         if self.subject.has_values():
             return ModelError(f'{reads}, which mode="shapes" does not have. Use mode="auto".')
         return WeightsNeeded(

@@ -13,7 +13,7 @@ from flopcore._attempts import Runner
 from flopcore._counting import Request, announce
 from flopcore._errors import InputError
 from flopcore._inputs import Inputs, dtype_name
-from flopcore._names import is_on_hub, resolve
+from flopcore._names import resolve
 from flopcore._printable import Printable
 from flopcore._report import Report
 from flopcore._rules import Rule, Rules
@@ -131,10 +131,7 @@ def count_generation(
     plan = Plan(*map(_size, _SIZES, (prompt, new_tokens, batch)))
     request = Request(Inputs(), None, rules, ignore, mode)
     dtype = None if dtype is None else dtype_name(dtype)
-    on_hub = isinstance(model, str) and is_on_hub(model)
-    if dtype and on_hub and isinstance(model_options or {}, Mapping):
-        model_options = {"dtype": dtype, **(model_options or {})}
-    source = resolve(model, model_options)
+    source = resolve(model, model_options, dtype)
     subject = open_model(source.model)
     if not isinstance(subject, LanguageModel):
         raise InputError(

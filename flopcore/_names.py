@@ -31,6 +31,7 @@ _OTHER_SPELLINGS = {
 }  # fmt: skip
 _HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
 _WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pdparams", ".pdiparams")
+_PRECISIONS = {"float16", "bfloat16", "float32", "float64"}
 _FORMS = (
     "A model's name is torchvision:NAME, timm:NAME, paddle:NAME, hf:ORG/NAME, "
     "package.module:name, path/file.py:name, or the path of an exported model."
@@ -74,10 +75,12 @@ def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
         with undisturbed():
             require(framework, framework)
             require(prefix, "all")
-        return _call(framework, "zoo", function, rest, options, _precision(dtype))
+        # A zoo's models are float32 as they come.
+        precision = None if _precision(dtype) == "float32" else _precision(dtype)
+        return _call(framework, "zoo", function, rest, options, precision)
     if is_on_hub(name):
-        precision = {"dtype": built_in} if (built_in := _precision(dtype)) else {}
-        return _from_hub(name.removeprefix("hf:"), precision | options)
+        defaults = {"dtype": precision} if (precision := _precision(dtype)) else {}
+        return _from_hub(name.removeprefix("hf:"), defaults | options)
     if "://" in name:
         # Not repeated, since a URL may hold a password.
         raise InputError(f"The only URLs that name a model are huggingface.co's. {_FORMS}")
@@ -94,7 +97,7 @@ def _precision(dtype: Any) -> str | None:
     each = dtype.values() if isinstance(dtype, Mapping) else dtype
     each = each if isinstance(dtype, (Mapping, list, tuple)) else [dtype]
     names = {dtype_name(one) for one in each if one is not None}
-    return names.pop() if len(names) == 1 and names <= {"float16", "bfloat16", "float64"} else None
+    return names.pop() if len(names) == 1 and names <= _PRECISIONS else None
 
 
 def _from_hub(name: str, options: dict[str, Any]) -> Source:

@@ -305,3 +305,10 @@ def test_bad_places(tmp_path):
     ):
         with pytest.raises(flopcore.InputError, match=message):
             flopcore.count(f"hf:{place}")
+
+
+def test_float32_overrides_the_precision_in_the_config(tmp_path):
+    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2, "dtype": "bfloat16"}
+    transformers.GPT2Config(architectures=["GPT2LMHeadModel"], **sizes).save_pretrained(tmp_path)
+    report = flopcore.count(f"hf:{tmp_path}", dtype="float32")
+    assert report.param_bytes == 4 * report.params
