@@ -332,4 +332,8 @@ FUNCTIONS: dict[str, Whole] = {
         {"pairwise_distance": _pairwise_distance},
     ),
     **_simple("nn.functional.loss", losses.FUNCTIONS),
+    # It checks the variance's values, which an answer from memory would skip.
+    "paddle.nn.functional.loss:gaussian_nll_loss": Whole(
+        "gaussian_nll_loss", losses.FUNCTIONS["gaussian_nll_loss"], pure=False
+    ),
 }
