@@ -237,7 +237,7 @@ class Capture:
         finally:
             current.capture = self
             self.audit.forget()
-        if not arguments or not all(id(part) in self.hooked for part in whole.parts(args)):
+        if not arguments or (whole.parts and not self._hears(whole.parts(args))):
             return function(*args, **kwargs)
         shapes, gradients = self.shapes, self.gradients
         reusable = shapes and arguments.valueless and whole.pure
@@ -262,6 +262,9 @@ class Capture:
             call = call._replace(name=whole.rename(call))
         self._record(call, operations, ticket)
         return result
+
+    def _hears(self, layers: list[Any]) -> bool:
+        return all(id(layer) in self.hooked for layer in layers)
 
     def _through_outer(self, whole: Whole, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         def here(*args: Any, **kwargs: Any) -> Any:

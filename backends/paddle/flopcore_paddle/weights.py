@@ -45,6 +45,8 @@ def _held_by(layer: Any, skip_zeros: bool) -> Iterator[Weight]:
 
 def _is_state(layer: Any, name: str, tensor: Any) -> bool:
     """Being frozen proves little: users freeze and unfreeze all of `parameters()` at once."""
+    if name in ("weight", "bias") and not tensor.stop_gradient:
+        return False
     if isinstance(layer, _BATCH_NORMS):
         # A synchronised one without a weight or a bias gets a constant in its place.
         return name in _STATISTICS or vars(layer).get(f"_{name}_attr") is False

@@ -51,7 +51,7 @@ class Whole(NamedTuple):
     rename: Callable[[Call], str] | None = None
     # From its positional arguments, the layers whose work it leaves to their own rows. Unless all
     # are layers of the model, the call is priced operator by operator.
-    parts: Callable[[Any], Any] = lambda _: ()
+    parts: Callable[[Any], list[Any]] | None = None
 
 
 def _conv(layout_at: int, transposed: bool = False) -> Whole:
