@@ -5,7 +5,7 @@ The names in `__all__` and the modules of `flopcore.compat` are public. All else
 
 __version__ = "0.1.0"
 
-from flopcore._comparison import Comparison, compare
+from flopcore._comparing.comparison import Comparison, compare
 from flopcore._cost import Cost
 from flopcore._counting import count, counting
 from flopcore._errors import (
@@ -15,9 +15,9 @@ from flopcore._errors import (
     InputError,
     ModelError,
 )
-from flopcore._generation import Generation, count_generation
+from flopcore._generating.generation import Generation, count_generation
 from flopcore._report import Report
-from flopcore._saved import load
+from flopcore._saving.saved import load
 
 __all__ = [
     "Comparison",

@@ -12,11 +12,11 @@ from flopcore._adapters import open_model
 from flopcore._attempts import Runner, WeightsNeeded
 from flopcore._errors import FlopcoreError, IncompleteCountError, IncompleteCountWarning, InputError
 from flopcore._inputs import Inputs, parse_inputs, with_dtypes
-from flopcore._names import resolve
+from flopcore._naming.names import resolve
+from flopcore._naming.source import Source
 from flopcore._recorder import BACKWARD_PASS, OTHER_THREAD, Recorder
 from flopcore._report import Report
 from flopcore._rules import Rule, Rules
-from flopcore._source import Source
 from flopcore._subject import Settings
 from flopcore._tally import tally
 from flopcore._threads import exclusive, paused_collector, recording

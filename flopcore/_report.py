@@ -112,7 +112,7 @@ class Report(Printable):
         return self._data()
 
     def _data(self) -> dict[str, Any]:
-        from flopcore._schema import report_data
+        from flopcore._saving.schema import report_data
 
         return report_data(self)
 

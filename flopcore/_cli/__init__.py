@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from flopcore._cli import arguments, commands, streams
 from flopcore._cli.messages import error_line
 from flopcore._cli.status import Status, judge
-from flopcore._writing import write_text
+from flopcore._saving.writing import write_text
 from flopcore.render.formats import render
 
 

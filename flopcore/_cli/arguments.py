@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flopcore import __version__
-from flopcore._building import did_you_mean
 from flopcore._cli import values
 from flopcore._cli.status import BUDGETS
 from flopcore._errors import InputError
 from flopcore._inputs import Blank, Inputs
-from flopcore._names import is_code
-from flopcore._writing import as_path
+from flopcore._naming.building import did_you_mean
+from flopcore._naming.names import is_code
+from flopcore._saving.writing import as_path
 from flopcore.render.formats import FORMATS, format_of
 
 _COMMANDS = {

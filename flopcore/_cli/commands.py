@@ -10,13 +10,13 @@ from typing import Any
 
 from flopcore._cli import streams
 from flopcore._cli.messages import label
-from flopcore._comparison import Comparison, inputs_like
+from flopcore._comparing.comparison import Comparison, inputs_like
 from flopcore._counting import count
 from flopcore._errors import FlopcoreError, InputError, ModelError
-from flopcore._generation import count_generation
-from flopcore._names import is_code, is_on_hub
-from flopcore._saved import is_saved_report, load, one_report
-from flopcore._user_code import as_a_script
+from flopcore._generating.generation import count_generation
+from flopcore._naming.names import is_code, is_on_hub
+from flopcore._naming.user_code import as_a_script
+from flopcore._saving.saved import is_saved_report, load, one_report
 
 _COUNTING_OPTIONS = ("shape", "dtype", "set", "mode", "training", "prompt")
 

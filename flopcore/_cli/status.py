@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
-from flopcore._comparison import Comparison
+from flopcore._comparing.comparison import Comparison
 from flopcore._report import Report
 from flopcore.render.units import listed
 

@@ -18,9 +18,9 @@ from flopcore._cost import Cost
 from flopcore._counting import Request
 from flopcore._errors import InputError
 from flopcore._inputs import Inputs
+from flopcore._naming.source import Source
 from flopcore._recorder import OTHER_THREAD
 from flopcore._report import Report
-from flopcore._source import Source
 from flopcore._structure import Node
 from flopcore._threads import active_recorder, exclusive
 from flopcore.compat._figures import own_figures

@@ -11,9 +11,9 @@ from flopcore._adapters import open_model
 from flopcore._conventions import price
 from flopcore._counting import Request
 from flopcore._inputs import Inputs
+from flopcore._naming.source import Source
 from flopcore._nested import shapes_in
 from flopcore._report import Report
-from flopcore._source import Source
 from flopcore._threads import active_recorder, exclusive
 from flopcore_torch.state import State, kept_random_state
 

@@ -12,8 +12,8 @@ from flopcore._adapters import open_model
 from flopcore._conventions import price
 from flopcore._counting import Request, announce
 from flopcore._inputs import Inputs, parse_inputs
+from flopcore._naming.source import Source
 from flopcore._report import Report
-from flopcore._source import Source
 from flopcore.compat._custom_ops import CustomOps, Dialect, checked
 from flopcore.compat._figures import children_first
 from flopcore.formulas.conv import Convolution

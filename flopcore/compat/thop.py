@@ -12,8 +12,8 @@ import torch
 
 from flopcore._counting import Request, announce
 from flopcore._errors import InputError
+from flopcore._naming.source import Source
 from flopcore._report import Report
-from flopcore._source import Source
 from flopcore.compat import _thop_rules
 from flopcore.compat._custom_ops import CustomOps, Dialect, Hook, checked
 from flopcore.compat._figures import with_children

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from flopcore._comparison import Comparison
-from flopcore._comparison import Row as Match
-from flopcore._parts import Part
+from flopcore._comparing.comparison import Comparison
+from flopcore._comparing.comparison import Row as Match
+from flopcore._comparing.parts import Part
 from flopcore._report import Report
 from flopcore.render.charts import by_block, by_operation
 from flopcore.render.document import (

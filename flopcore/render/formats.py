@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from flopcore._errors import InputError
 from flopcore._printable import Printable
-from flopcore._writing import FilePath, as_path, write_text
+from flopcore._saving.writing import FilePath, as_path, write_text
 from flopcore.render.document import Document, View
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _Summary(Printable):
         return summary_document(self.reports, view)
 
     def _data(self) -> dict[str, Any]:
-        from flopcore._schema import header
+        from flopcore._saving.schema import header
 
         return header("summary") | {"reports": [report._data() for report in self.reports]}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flopcore._generation import Generation
+from flopcore._generating.generation import Generation
 from flopcore.render.charts import by_block, by_operation
 from flopcore.render.document import Document, Fact, View
 from flopcore.render.layer_table import layer_table

@@ -9,7 +9,7 @@ import torch
 from torchvision import models
 
 import flopcore
-from flopcore._names import resolve
+from flopcore._naming.names import resolve
 
 
 def published(name):

@@ -6,8 +6,8 @@ import random
 import pytest
 
 import flopcore
-from flopcore import _alignment
-from flopcore._comparison import compare
+from flopcore._comparing import alignment
+from flopcore._comparing.comparison import compare
 from flopcore.formulas.elementwise import Elementwise
 from flopcore.formulas.linear import Product
 from tests.reports.samples import Toy, attention, chain, conv, linear, relu, report_of, scale
@@ -328,7 +328,7 @@ def _edit_distance(left, right, cost, gap):
 
 @pytest.mark.parametrize("band", [1, 32])
 def test_alignment_is_as_cheap_as_the_textbook_recurrence(band, monkeypatch):
-    monkeypatch.setattr(_alignment, "_FIRST_BAND", band)
+    monkeypatch.setattr(alignment, "_FIRST_BAND", band)
     generator = random.Random(band)
 
     def items():
@@ -340,7 +340,7 @@ def test_alignment_is_as_cheap_as_the_textbook_recurrence(band, monkeypatch):
 
     for _ in range(300):
         left, right = items(), items()
-        pairs = _alignment.align(left, right, (11, 5), 10)
+        pairs = alignment.align(left, right, (11, 5), 10)
         assert [i for i, _ in pairs if i is not None] == list(range(len(left)))
         assert [j for _, j in pairs if j is not None] == list(range(len(right)))
         paid = sum(10 if None in (i, j) else cost(left[i], right[j]) for i, j in pairs)

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from flopcore import InputError
-from flopcore._comparison import compare
+from flopcore._comparing.comparison import compare
 from flopcore._conventions import TOOLS
 from flopcore.render.formats import FORMATS, format_of, render
 from tests.reports.samples import HOSTILE, Toy, chain, conv, everything, linear, nested, report_of

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from flopcore import InputError
-from flopcore._comparison import compare
-from flopcore._generation import Generation
-from flopcore._saved import is_saved_report, load, load_report
+from flopcore._comparing.comparison import compare
+from flopcore._generating.generation import Generation
+from flopcore._saving.saved import is_saved_report, load, load_report
 from flopcore.render.formats import FORMATS, render
 from tests.reports.samples import chain, conv, everything, linear, nested, report_of
 

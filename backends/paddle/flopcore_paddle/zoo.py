@@ -9,8 +9,8 @@ from typing import Any
 import paddle
 from paddle.vision import models
 
-from flopcore._building import cannot_build, check_zoo_request, explained, undisturbed
-from flopcore._source import Source
+from flopcore._naming.building import cannot_build, check_zoo_request, explained, undisturbed
+from flopcore._naming.source import Source
 from flopcore_paddle.state import kept_random_state
 
 __all__ = ["from_paddle_vision", "kept_random_state"]

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from flopcore._building import cannot_build, check_zoo_request, explained, undisturbed
-from flopcore._source import Source
+from flopcore._naming.building import cannot_build, check_zoo_request, explained, undisturbed
+from flopcore._naming.source import Source
 from flopcore_torch.state import kept_random_state
 
 __all__ = ["from_timm", "from_torchvision", "kept_random_state"]

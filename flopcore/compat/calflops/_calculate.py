@@ -10,8 +10,8 @@ import torch
 from flopcore._counting import Request, announce
 from flopcore._errors import InputError, ModelError
 from flopcore._inputs import Inputs, parse_inputs
+from flopcore._naming.source import Source
 from flopcore._nested import replace
-from flopcore._source import Source
 from flopcore._subject import Settings
 from flopcore.compat._torch_arguments import ExactInputs, require_module
 from flopcore.compat.calflops._models import (

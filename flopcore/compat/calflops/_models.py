@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from flopcore._errors import InputError
-from flopcore._names import resolve
-from flopcore._source import Source
+from flopcore._naming.names import resolve
+from flopcore._naming.source import Source
 
 DEFAULT_SHAPE = 1, 128
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import paddle
 
 from flopcore._errors import InputError
-from flopcore._source import Source
+from flopcore._naming.source import Source
 from flopcore_paddle.graphs.converting import from_legacy
 from flopcore_paddle.graphs.graph import Graph, parse
 

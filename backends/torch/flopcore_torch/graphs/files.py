@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import torch
 
 from flopcore._errors import InputError
-from flopcore._source import Source
+from flopcore._naming.source import Source
 from flopcore_torch.graphs.archive import Archive
 
 _GRAPHS = "models/model.json", "serialized_exported_program.json"

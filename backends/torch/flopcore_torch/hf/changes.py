@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import PretrainedConfig
 
-from flopcore._building import did_you_mean
 from flopcore._errors import InputError
+from flopcore._naming.building import did_you_mean
 
 
 def changed(config: Any, content: Mapping[str, Any], changes: Mapping[str, Any]) -> Any:

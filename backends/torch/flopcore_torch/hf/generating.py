@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from flopcore._errors import InputError
-from flopcore._generator import Generator, Plan
+from flopcore._generating.generator import Generator, Plan
+from flopcore._generating.steps import NotASeries, Steps
 from flopcore._inputs import Blank, Inputs
 from flopcore._recorder import Recorder
-from flopcore._steps import NotASeries, Steps
 from flopcore._subject import REAL_ELEMENTS, Settings
 from flopcore_torch import wrappers
 from flopcore_torch.hf import cache, experts, regularity

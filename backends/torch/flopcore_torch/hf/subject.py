@@ -6,7 +6,7 @@ from typing import Any
 
 import transformers
 
-from flopcore._generator import Generator, LanguageModel, Plan
+from flopcore._generating.generator import Generator, LanguageModel, Plan
 from flopcore._inputs import Inputs
 from flopcore._recorder import Recorder
 from flopcore._subject import Settings, positional_names

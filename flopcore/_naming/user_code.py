@@ -12,12 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from flopcore._building import cannot_build, did_you_mean, explained, one_at_a_time
 from flopcore._errors import InputError
 from flopcore._frameworks import ADAPTERS, frameworks_of
-from flopcore._local_imports import importing_from
+from flopcore._naming.building import cannot_build, did_you_mean, explained, one_at_a_time
+from flopcore._naming.local_imports import importing_from
+from flopcore._naming.source import Source
 from flopcore._snapshot import kept_random_state
-from flopcore._source import Source
 
 _DEFINITION = re.compile(r"^(?:class|def) +([^\W_]\w*)", re.MULTILINE)
 

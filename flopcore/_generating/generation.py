@@ -13,7 +13,7 @@ from flopcore._attempts import Runner
 from flopcore._counting import Request, announce
 from flopcore._errors import InputError
 from flopcore._inputs import Inputs, dtype_name
-from flopcore._names import resolve
+from flopcore._naming.names import resolve
 from flopcore._printable import Printable
 from flopcore._report import Report
 from flopcore._rules import Rule, Rules
@@ -65,7 +65,7 @@ class Generation(Printable):
         return self._data()
 
     def _data(self) -> dict[str, Any]:
-        from flopcore._schema import header
+        from flopcore._saving.schema import header
 
         return {
             **header("generation"),
@@ -89,7 +89,7 @@ class Generation(Printable):
 
 
 def read_generation(data: Any) -> Generation:
-    from flopcore._schema import read_report, take, whole
+    from flopcore._saving.schema import read_report, take, whole
 
     return Generation(
         *(take(data, name, read_report) for name in ("prefill", "decode")),
@@ -126,7 +126,7 @@ def count_generation(
         ModelError: Generating failed.
         IncompleteCountError: An operation has no price, and `strict` is set.
     """
-    from flopcore._generator import LanguageModel, Plan
+    from flopcore._generating.generator import LanguageModel, Plan
 
     plan = Plan(*map(_size, _SIZES, (prompt, new_tokens, batch)))
     request = Request(Inputs(), None, rules, ignore, mode)

@@ -10,13 +10,13 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
-from flopcore import _user_code
 from flopcore._adapters import require
-from flopcore._building import did_you_mean, undisturbed
 from flopcore._errors import InputError
 from flopcore._frameworks import ADAPTERS
 from flopcore._inputs import dtype_name
-from flopcore._source import Source
+from flopcore._naming import user_code
+from flopcore._naming.building import did_you_mean, undisturbed
+from flopcore._naming.source import Source
 
 # Prefix → the framework, and the function of its adapter's `zoo` module that builds the model.
 _ZOOS = {
@@ -65,7 +65,7 @@ def is_code(name: str) -> bool:
     place, _, attribute = name.rpartition(":")
     if name.partition(":")[0] in _PREFIXES or "://" in name or not _is_dotted(attribute):
         return False
-    return _user_code.is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
+    return user_code.is_script(place) or (_is_dotted(place) and not _looks_exported(Path(name)))
 
 
 def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
@@ -87,9 +87,9 @@ def _named(name: str, options: dict[str, Any], dtype: Any) -> Source:
     if not is_code(name):
         return _from_path(name, Path(os.path.expanduser(name)), options)
     place, _, attribute = name.rpartition(":")
-    if _user_code.is_script(place):
-        return _user_code.from_file(place, attribute, options)
-    return _user_code.from_module(place, attribute, options, _prefix_hint(name))
+    if user_code.is_script(place):
+        return user_code.from_file(place, attribute, options)
+    return user_code.from_module(place, attribute, options, _prefix_hint(name))
 
 
 def _precision(dtype: Any) -> str | None:
@@ -131,7 +131,7 @@ def _from_path(name: str, path: Path, options: dict[str, Any]) -> Source:
 
 
 def _is_paddle_export(path: Path) -> bool:
-    from flopcore._saved import is_saved_report
+    from flopcore._saving.saved import is_saved_report
 
     if path.is_dir():
         files = [*path.glob("*.pdmodel"), *path.glob("*.json")]
@@ -147,7 +147,7 @@ def _not_a_model(name: str, path: Path) -> str:
     if path.is_dir():
         return f"The folder {name} holds no Paddle inference model and no config.json."
     if suffix == ".py":
-        return f"Say which model of the file to count: {name}:NAME.{_user_code.offer(path)}"
+        return f"Say which model of the file to count: {name}:NAME.{user_code.offer(path)}"
     if suffix == ".json":
         return f"{name} is not an exported model. If it is a saved report, use flopcore.load."
     if suffix in (".html", ".htm", ".csv", ".md", ".tex", ".txt"):

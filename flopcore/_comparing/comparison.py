@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from flopcore._counting import announce, count
 from flopcore._errors import InputError
 from flopcore._inputs import Blank, Inputs
-from flopcore._names import is_code
+from flopcore._naming.names import is_code
 from flopcore._printable import Printable
 from flopcore._report import Layer, Report
-from flopcore._saved import is_saved_report, load_report
+from flopcore._saving.saved import is_saved_report, load_report
 
 if TYPE_CHECKING:
-    from flopcore._parts import Pair
+    from flopcore._comparing.parts import Pair
     from flopcore.render.document import Document, View
 
 
@@ -47,9 +47,9 @@ class Comparison(Printable):
     @cached_property
     def rows(self) -> tuple[Row, ...]:
         """The layers that have MACs or parameters of their own, compared on those two."""
-        from flopcore._parts import is_equal, pair_up
-        from flopcore._reasons import reason
-        from flopcore._regrouping import regroup
+        from flopcore._comparing.parts import is_equal, pair_up
+        from flopcore._comparing.reasons import reason
+        from flopcore._comparing.regrouping import regroup
 
         rows = []
         for pair in regroup(pair_up(self._left, self._right)):
@@ -72,7 +72,7 @@ class Comparison(Printable):
         return comparison_document(self, view)
 
     def _data(self) -> dict[str, Any]:
-        from flopcore._schema import header
+        from flopcore._saving.schema import header
 
         rows = [
             {

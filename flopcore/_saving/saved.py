@@ -12,7 +12,7 @@ from typing import Any
 
 from flopcore._errors import InputError
 from flopcore._report import Report
-from flopcore._writing import FilePath, as_path
+from flopcore._saving.writing import FilePath, as_path
 
 _MOST_BYTES = 256 * 2**20
 _MOST_DEPTH = 32
@@ -36,7 +36,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         InputError: The file is missing, truncated, damaged, foreign, newer, or absurdly large or
             deep. The message says which.
     """
-    from flopcore._schema import Damaged
+    from flopcore._saving.schema import Damaged
 
     file = as_path(path)
     data = _parse(file, _read(file))
@@ -139,7 +139,7 @@ def _unclosed_brackets(file: Path, text: str) -> int:
 
 
 def _check_version(file: Path, data: Any) -> None:
-    from flopcore._schema import FORMAT_VERSION
+    from flopcore._saving.schema import FORMAT_VERSION
 
     if not isinstance(data, dict) or "format_version" not in data:
         raise _foreign(file, "it has no format_version")
@@ -154,8 +154,8 @@ def _check_version(file: Path, data: Any) -> None:
 
 
 def _build(file: Path, data: dict[str, Any]) -> Any:
-    from flopcore._comparison import Comparison
-    from flopcore._schema import list_of, read_report, take, text
+    from flopcore._comparing.comparison import Comparison
+    from flopcore._saving.schema import list_of, read_report, take, text
 
     if "kind" not in data:
         raise _foreign(file, "it does not say which kind of result it holds")
@@ -167,7 +167,7 @@ def _build(file: Path, data: dict[str, Any]) -> Any:
     if kind == "summary":
         return list(take(data, "reports", list_of(read_report)))
     if kind == "generation":
-        from flopcore._generation import read_generation
+        from flopcore._generating.generation import read_generation
 
         return read_generation(data)
     raise _foreign(file, f"it holds a {brief(kind)}, which may be from a newer flopcore")

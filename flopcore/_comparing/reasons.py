@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flopcore._parts import Pair, Part, is_equal
+from flopcore._comparing.parts import Pair, Part, is_equal
 from flopcore.render.units import shapes_text
 
 _SIZE_TRAITS = ("output size", "rows")

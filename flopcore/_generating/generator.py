@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import NamedTuple
 
-from flopcore._steps import Steps
+from flopcore._generating.steps import Steps
 from flopcore._subject import Subject
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import takewhile
 
-from flopcore._alignment import Features, align
+from flopcore._comparing.alignment import Features, align
 from flopcore._report import Layer, Report
 from flopcore._tree import Branch, grow
 

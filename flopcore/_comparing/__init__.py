@@ -1,0 +1,1 @@
+"""Lining up two reports, and saying why they differ."""

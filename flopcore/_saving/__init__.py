@@ -1,0 +1,1 @@
+"""Results as files: the JSON form, reading it back, and safe writing."""
