@@ -4,6 +4,7 @@ import copy
 import functools
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import paddle
@@ -327,3 +328,12 @@ def test_a_loaded_program_inside_a_live_model_is_reported(tmp_path):
     with pytest.warns(flopcore.IncompleteCountWarning):
         report = flopcore.count(model, (2, 3))
     assert (report.macs, report.uncounted) == (12, {"run_program": ["0"]})
+
+
+def test_saving_beside_another_thread_is_no_work(tmp_path):
+    layer = nn.Linear(3, 3)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with flopcore.counting(layer) as run:
+            paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([None, 3])])
+    assert (run.report.complete, run.report.macs) == (True, 0)

@@ -87,7 +87,9 @@ class Audit:
             return
 
         def watch(frame: Any, event: Any, called: Any) -> None:
-            if event == "c_call" and id(called) in _BUILTINS and self._outside_operator():
+            stray = event == "c_call" and id(called) in _BUILTINS and self._outside_operator()
+            # In static mode a builtin only adds to a program, as when a model is saved.
+            if stray and paddle.in_dynamic_mode():
                 self._report(_BUILTINS[id(called)])
             if previous:
                 previous(frame, event, called)
