@@ -23,18 +23,3 @@ def open_model(model: Any) -> Subject:
         f"Expected a torch.nn.Module, a paddle.nn.Layer or a model name such as "
         f"'torchvision:resnet50'; got {got}."
     )
-
-
-def require(module: str, extra: str) -> Any:
-    """Import an optional package, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        if (error.name or "").partition(".")[0] != package:
-            raise InputError(f"{package} is installed but fails to import: {error}") from error
-        distribution = "paddlepaddle" if package == "paddle" else package
-        raise InputError(
-            f"This model needs {package}, which is not installed. "
-            f"Run `pip install {distribution}`, or install flopcore with its [{extra}] extra."
-        ) from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from flopcore._errors import ShapeError
+from flopcore.formulas.einsum import parse_equation
 from flopcore.formulas.operation import Shape
 
 
@@ -25,6 +26,15 @@ def matmul(left: Sequence[int], right: Sequence[int]) -> Shape:
         raise ShapeError(f"shapes {tuple(left)} and {tuple(right)} cannot be multiplied")
     columns = right[-1:] if len(right) > 1 else ()
     return (*broadcast(left[:-2], right[:-2]), *left[-2:-1], *columns)
+
+
+def einsum(equation: str, shapes: Sequence[Shape]) -> Shape:
+    terms, output = parse_equation(equation, shapes)
+    sizes: dict[str, int] = {}
+    for term, shape in zip(terms, shapes, strict=True):
+        for label, size in zip(term, shape, strict=True):
+            (sizes[label],) = broadcast([sizes.get(label, 1)], [size])
+    return tuple(sizes[label] for label in output)
 
 
 def convolution_channels(

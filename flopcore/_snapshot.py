@@ -12,6 +12,7 @@ from operator import is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from flopcore._frameworks import ADAPTERS
 from flopcore._inputs import is_array
 from flopcore._nested import ATOMS
 from flopcore._threads import Shared
@@ -22,7 +23,7 @@ _DEPTH = 6
 _ARRAY_ELEMENTS = 2**16
 _EMPTY = object()
 # Locks, queues, loggers and process groups belong to others, and must not be wound back.
-_NOT_THE_MODELS = sys.stdlib_module_names - {"__main__"} | {"torch", "paddle", "numpy", "_pytest"}
+_NOT_THE_MODELS = sys.stdlib_module_names - {"__main__"} | {*ADAPTERS, "numpy", "_pytest"}
 
 
 class Snapshot:
@@ -65,6 +66,18 @@ class Snapshot:
                 self.layers.append(value)
             elif depth and not isinstance(value, type):
                 self.keep(self._contents(value), depth - 1)
+
+    def unregistered(
+        self, registered: Iterable[Any], with_sublayers: Callable[[Any], Iterable[Any]]
+    ) -> Iterator[Any]:
+        """Layers in a plain list, which are not the model's children but run all the same."""
+        known = set(map(id, registered)) if self.layers else set()
+        # Keeping one may add more to the list.
+        for holder in self.layers:
+            for layer in with_sublayers(holder) if id(holder) not in known else ():
+                if id(layer) not in known:
+                    known.add(id(layer))
+                    yield layer
 
     def _contents(self, value: Any) -> Iterable[Any]:
         if isinstance(value, tuple):

@@ -1,4 +1,4 @@
-"""What keeps counts in several threads out of each other's way."""
+"""What keeps counts in several threads, and their process-wide changes, from clashing."""
 
 from __future__ import annotations
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
-from flopcore._adapters import require
 from flopcore._errors import InputError
-from flopcore._frameworks import ADAPTERS
+from flopcore._frameworks import ADAPTERS, require
 from flopcore._inputs import dtype_name
 from flopcore._naming import user_code
 from flopcore._naming.building import did_you_mean, undisturbed

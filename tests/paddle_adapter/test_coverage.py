@@ -1,6 +1,7 @@
 """Every public layer and functional of `paddle.nn` is priced, free, or in the documented list."""
 
 import inspect
+from pathlib import Path
 
 import paddle
 import pytest
@@ -235,6 +236,11 @@ def test_nothing_public_is_left_out():
 
 def is_layer(value):
     return isinstance(value, type) and issubclass(value, nn.Layer)
+
+
+def test_the_unpriced_list_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
+    assert [names for names in UNPRICED if f"`{names.split()[0]}`" not in page] == []
 
 
 def test_the_unpriced_list_is_true():

@@ -1,4 +1,4 @@
-"""Parts of Paddle that must take another way during a count: compiled and custom functions."""
+"""Parts of Paddle that go around its operators, and their replacements during a count."""
 
 from __future__ import annotations
 

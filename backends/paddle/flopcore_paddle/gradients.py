@@ -33,6 +33,16 @@ class Step:
         self.sources = sources
 
 
+def reached_from(pending: list[Step]) -> Callable[[list[Step]], bool]:
+    """A test of whether a gradient that starts at these steps reaches a ticket."""
+    reached: set[Step] = set()
+    while pending:
+        if (step := pending.pop()) not in reached:
+            reached.add(step)
+            pending += step.sources
+    return lambda ticket: not reached.isdisjoint(ticket)
+
+
 class Gradients:
     def __init__(self) -> None:
         # By id. The tensor is held so that its id is not used again.
@@ -70,14 +80,7 @@ class Gradients:
         return self._steps_of([one for one in tensors if not one.stop_gradient]) or None
 
     def reached_from(self, result: Any) -> Callable[[list[Step]], bool]:
-        pending = self.ticket(result) or []
-        reached: set[Step] = set()
-        while pending:
-            step = pending.pop()
-            if step not in reached:
-                reached.add(step)
-                pending += step.sources
-        return lambda ticket: not reached.isdisjoint(ticket)
+        return reached_from(self.ticket(result) or [])
 
     def _steps_of(self, tensors: Iterable[Any]) -> list[Step]:
         return [self._steps[id(tensor)][1] for tensor in tensors if id(tensor) in self._steps]

@@ -9,14 +9,13 @@ import paddle
 
 from flopcore import _shapes
 from flopcore._errors import ShapeError
-from flopcore.formulas.einsum import parse_equation
 from flopcore_paddle import indexing
+from flopcore_paddle.common_shapes import shortcut
 from flopcore_paddle.inference import Unknown, infer
 from flopcore_paddle.operators.call import Call, Spec, words
 from flopcore_paddle.operators.elementwise import ELEMENTWISE, LEGACY_ACTIVATIONS
 from flopcore_paddle.operators.fused import takes_a_residual
 from flopcore_paddle.shape_checks import CHECKS
-from flopcore_paddle.shortcuts import shortcut
 from flopcore_paddle.tensors import DTYPES, autocasting, dtype_of
 
 Function = Callable[..., Any]
@@ -108,12 +107,8 @@ def _linear(call: Call) -> Spec:
 
 def _einsum(call: Call) -> tuple[Spec, None, None]:
     operands, equation = call.args
-    terms, output = parse_equation(equation, [spec.shape for spec in operands])
-    sizes: dict[str, int] = {}
-    for term, spec in zip(terms, operands, strict=True):
-        for label, size in zip(term, spec.shape, strict=True):
-            sizes[label] = _shapes.broadcast([sizes.get(label, 1)], [size])[0]
-    return Spec(tuple(sizes[label] for label in output), operands[0].dtype), None, None
+    shape = _shapes.einsum(equation, [spec.shape for spec in operands])
+    return Spec(shape, operands[0].dtype), None, None
 
 
 def _rnn(call: Call) -> tuple[Spec, None, list[Spec]]:

@@ -16,7 +16,7 @@ from flopcore_paddle.inference import Unknown
 from flopcore_paddle.operators import CONTRACTIONS, describe
 from flopcore_paddle.operators.call import Call, Priced, Spec, specs_in, words
 from flopcore_paddle.shape_rules import BROADCASTING, predict
-from flopcore_paddle.spoiled import Spoiled
+from flopcore_paddle.spoiled import spoiled_tensors
 from flopcore_paddle.stand_in import StandIn
 from flopcore_paddle.tensors import DTYPES, Parameter, is_lazy
 
@@ -88,7 +88,7 @@ class ShapeRun:
         self.place = place
         self._recorder = recorder
         self.thread = threading.get_ident()
-        self.spoiled = Spoiled()
+        self.spoiled = spoiled_tensors()
 
     def close(self) -> None:
         """An escaped stand-in must not keep the model alive."""

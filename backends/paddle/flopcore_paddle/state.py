@@ -65,7 +65,8 @@ class State:
         self.tensors: list[Any] = self._snapshot.tensors
         for layer in self._layers:
             self._keep_layer(layer)
-        self._keep_unregistered()
+        for layer in self._snapshot.unregistered(self._layers, lambda it: it.sublayers(True)):
+            self._keep_layer(layer)
         self._flags = _flags_of(self.tensors)
         self._by_storage: dict[int, list[Any]] | None = None
         self._copies: list[tuple[Any, Any, Any]] = []
@@ -89,16 +90,6 @@ class State:
             snapshot.keep([attributes[_BUFFER_NAMES]])
         else:
             self._empty.append(attributes[_BUFFER_NAMES])
-
-    def _keep_unregistered(self) -> None:
-        """Layers in a plain list are not the model's children, but they run all the same."""
-        known = set(map(id, self._layers)) if self._snapshot.layers else set()
-        # Keeping one may add more to the list.
-        for holder in self._snapshot.layers:
-            for layer in holder.sublayers(include_self=True) if id(holder) not in known else ():
-                if id(layer) not in known:
-                    known.add(id(layer))
-                    self._keep_layer(layer)
 
     def keep(self, inputs: Any) -> None:
         """Protect the user's arguments too."""

@@ -15,7 +15,7 @@ from flopcore_torch.inference import check_indices, infer
 from flopcore_torch.real_run import PADDING_CHECK, RealRun
 from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.shape_rules import RULES, recurrent_layer
-from flopcore_torch.spoiled import Spoiled
+from flopcore_torch.spoiled import spoiled_tensors
 from flopcore_torch.stand_in import CPU, Spec, StandIn, dense, memory_order, spec_of, stand_in
 from flopcore_torch.state import State
 
@@ -39,7 +39,7 @@ class ShapeRun(RealRun):
     def __init__(self, recorder: Recorder, state: State) -> None:
         super().__init__(state)
         self._recorder = recorder
-        self._spoiled = Spoiled()
+        self._spoiled = spoiled_tensors()
         state.on_exit(self._spoiled.retire)
         self.operators = 0
         # Counts what a memo of shapes could not repeat: reading values, and writing real tensors.

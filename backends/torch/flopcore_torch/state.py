@@ -55,7 +55,9 @@ class State:
                 self._undo.callback(setattr, module, "training", module.training)
             else:
                 self._keep(module)
-        self._keep_unregistered()
+        for module in self._snapshot.unregistered(self._modules, torch.nn.Module.modules):
+            if not _is_lazy(module):
+                self._keep(module)
 
     def __enter__(self) -> State:
         return self
@@ -153,16 +155,6 @@ class State:
         snapshot.keep_items(own["_non_persistent_buffers_set"])
         if len(own) > len(_MODULE_KEYS):
             snapshot.keep([value for key, value in own.items() if key not in _MODULE_KEYS])
-
-    def _keep_unregistered(self) -> None:
-        """Layers in a plain list are not the model's children, but they run all the same."""
-        known = set(map(id, self._modules)) if self._snapshot.layers else set()
-        # Keeping one may add more to the list.
-        for layer in self._snapshot.layers:
-            for module in layer.modules() if id(layer) not in known else ():
-                if id(module) not in known and not _is_lazy(module):
-                    known.add(id(module))
-                    self._keep(module)
 
     def _remove_new_hooks(self) -> None:
         stores = [getattr(module, store) for module in self._modules for store in _HOOK_STORES]

@@ -10,7 +10,6 @@ import numpy as np
 
 from flopcore import _shapes
 from flopcore._errors import ShapeError
-from flopcore.formulas.einsum import parse_equation
 from flopcore_paddle.graphs.graph import Sizes
 from flopcore_paddle.graphs.tensor_shapes import Rule, each
 from flopcore_paddle.graphs.values import Use
@@ -143,12 +142,7 @@ def _flattened_product(use: Use) -> Sizes:
 
 
 def _einsum(use: Use) -> Sizes:
-    terms, output = parse_equation(use["equation"], use.shapes())
-    sizes: dict[str, int] = {}
-    for term, shape in zip(terms, use.shapes(), strict=True):
-        for label, size in zip(term, shape, strict=True):
-            (sizes[label],) = _shapes.broadcast([sizes.get(label, 1)], [size])
-    return tuple(sizes[label] for label in output)
+    return _shapes.einsum(use["equation"], use.shapes())
 
 
 def _rnn(use: Use) -> dict[int, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from fractions import Fraction
 from math import prod
@@ -17,7 +17,7 @@ from flopcore._inputs import Blank, Inputs
 from flopcore._recorder import Recorder
 from flopcore._structure import Node, Weight
 from flopcore._subject import Settings, Subject
-from flopcore_paddle.gradients import Step
+from flopcore_paddle.gradients import Step, reached_from
 from flopcore_paddle.graphs import signature
 from flopcore_paddle.graphs.graph import PARAMETER, Graph, Op
 from flopcore_paddle.graphs.layers import Layers
@@ -78,7 +78,7 @@ class GraphSubject(Subject):
         outputs = [walker.values.get(number) for number in signature.outputs_of(self._graph)]
         recorder.leave(shapes_in(outputs))
         if settings.training:
-            recorder.settle_backward(_reached_from(steps_of(outputs)))
+            recorder.settle_backward(reached_from(steps_of(outputs)))
 
     def watch(self, recorder: Recorder) -> AbstractContextManager[None]:
         raise InputError("counting() cannot see inside a program or a loaded model. Use count().")
@@ -98,12 +98,3 @@ def _input(declared: Declared, given: Any) -> Value:
     if isinstance(given, Blank) or prod(given.shape) > FOLDED_ELEMENTS or "bfloat" in value.dtype:
         return value
     return with_data(value, np.asarray(given))
-
-
-def _reached_from(pending: list[Step]) -> Callable[[list[Step]], bool]:
-    reached: set[Step] = set()
-    while pending:
-        if (step := pending.pop()) not in reached:
-            reached.add(step)
-            pending += step.sources
-    return lambda ticket: not reached.isdisjoint(ticket)

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from flopcore._adapters import require
 from flopcore._errors import InputError
+from flopcore._frameworks import require
 from flopcore._inputs import dtype_name
 from flopcore._naming.building import one_at_a_time
 from flopcore._naming.source import Source
