@@ -124,10 +124,12 @@ def parse_inputs(shape: Any, args: Any, kwargs: Any) -> Inputs:
         if twice := sorted(shape.keys() & kwargs.keys()):
             raise InputError(f"{twice[0]!r} is given both in shape and in kwargs.")
         return Inputs(tuple(args), {**{name: _one(it) for name, it in shape.items()}, **kwargs})
-    several = (
-        _is_sequence(shape)
-        and len(shape) > 0
-        and all(_is_sequence(item) or (_is_tensor(item) and len(item.shape)) for item in shape)
+    if _is_sequence(shape) and len(shape) == 0:
+        raise InputError(
+            f"A shape needs sizes, {_EXAMPLE}; got {shape!r}. For a scalar, pass [()]."
+        )
+    several = _is_sequence(shape) and all(
+        _is_sequence(item) or (_is_tensor(item) and len(item.shape)) for item in shape
     )
     return Inputs((*map(_one, shape if several else [shape]), *args), dict(kwargs))
 

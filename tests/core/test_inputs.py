@@ -25,6 +25,8 @@ def test_spellings_of_one_shape(shape):
     "shape",
     [
         224,
+        (),
+        [],
         "1,3",
         (1, 0),
         (1, -1),
