@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from flopcore._errors import FlopcoreError, InputError
+from flopcore._quiet import ignoring_warnings
 from flopcore._snapshot import kept_random_state
 
 # Building changes what the whole process shares: random seeds, `sys.path`, Paddle's lazy mode.
@@ -22,15 +22,9 @@ _WEIGHT_OPTIONS = (
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """Hide warnings and keep the random state while a zoo is imported or builds a model."""
-    with one_at_a_time, kept_random_state:
-        # `catch_warnings` would also drop the filters that a framework adds on import.
-        warnings.filterwarnings("ignore", message="(?#flopcore)")
-        ours = warnings.filters[0]
-        try:
-            yield
-        finally:
-            with suppress(ValueError):
-                warnings.filters.remove(ours)  # type: ignore[attr-defined]
+    # The pattern matches every message, and is unlike any filter of the user's.
+    with one_at_a_time, kept_random_state, ignoring_warnings("(?#flopcore)"):
+        yield
 
 
 @contextmanager

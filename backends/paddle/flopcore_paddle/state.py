@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import paddle
 
+from flopcore._quiet import ignoring_warnings
 from flopcore._snapshot import Snapshot, to_the_end
 from flopcore._structure import Node
 from flopcore._threads import Shared
@@ -38,20 +38,9 @@ def _kept_generators() -> Iterator[None]:
         generator.set_state(on_cpu)
 
 
-@contextmanager
-def _without_batch_norm_warning() -> Iterator[None]:
-    """Paddle warns of nothing whenever batch norm runs in training. The other filters stay."""
-    warnings.filterwarnings("ignore", "When training, we now always track", module="paddle")
-    entry = warnings.filters[0]
-    try:
-        yield
-    finally:
-        with suppress(ValueError):
-            warnings.filters.remove(entry)  # type: ignore[attr-defined]
-
-
 kept_random_state = Shared(_kept_generators)
-_quiet = Shared(_without_batch_norm_warning)
+# Paddle warns of nothing whenever batch norm runs in training.
+_quiet = Shared(lambda: ignoring_warnings("When training, we now always track", "paddle"))
 
 
 class State:
