@@ -192,7 +192,7 @@ class Capture:
         elif role is Role.READS_SIZES:
             self._executor.before_reading(f"{function.name}()", (args[1:], kwargs))
         elif role is Role.REBINDS:
-            with self.suspended(), _no_dispatch_modes():
+            with self.suspended(), torch._C._DisableTorchDispatch():
                 self._executor.before_rebinding(args[0], args[-1] if len(args) > 1 else None)
         elif role is Role.WHOLE and does_more_than_it_says(function, args):
             role = Role.PLAIN
@@ -204,7 +204,7 @@ class Capture:
             elif (result := self._executor.shortcut(function.name, args)) is None:
                 result = self._while_muted(target, args, kwargs)
             # Describing may unpack weights or count zeros, which is neither work nor to be skipped.
-            with _no_dispatch_modes():
+            with torch._C._DisableTorchDispatch():
                 self._price(function.name, args, kwargs, result)
         return result
 
@@ -242,6 +242,3 @@ class Capture:
             self._recorder.operator(name, operations, signature, ticket)
         if self._operands.skip_zeros:
             self._operands.follow(operands, results)
-
-
-_no_dispatch_modes = torch._C._DisableTorchDispatch

@@ -26,7 +26,7 @@ from flopcore_torch.state import State, kept_random_state
 from flopcore_torch.weights import own_weights
 
 _LOOKUPS = torch.nn.Embedding, torch.nn.EmbeddingBag
-_INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64", "oolean")
+_INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64", "boolean", "Boolean")
 
 
 class ModuleSubject(Subject):
