@@ -62,6 +62,14 @@ class Convolution(Operation):
         }
 
 
+def convolution(
+    x: Shape, weight: Shape, output: Shape, groups: int, transposed: bool, operands: Pair
+) -> Convolution:
+    """Returns the convolution from `x` to `output`, which are batch × channels × spatial sizes."""
+    sizes = weight[2:], x[2:], output[2:]
+    return Convolution(x[0], x[1], output[1], *sizes, groups, transposed, operands)
+
+
 def deformable(convolution: Convolution, modulated: bool) -> list[Operation]:
     """Returns a convolution that samples each input tap bilinearly, and scales it if modulated."""
     positions = convolution.batch * prod(convolution.output_size)

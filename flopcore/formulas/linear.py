@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from flopcore.formulas.conv import Convolution
 from flopcore.formulas.elementwise import Activation, Elementwise, Reduction, gated
 from flopcore.formulas.operation import (
     PLAIN,
@@ -72,6 +73,24 @@ class Bias(Operation):
         return {"bias": "yes"}
 
 
+def biased(product: Product | Convolution, bias: bool) -> list[Operation]:
+    """Returns a product or a convolution, and then its bias if it has one."""
+    return [product, Bias(product.outputs, product.kind)] if bias else [product]
+
+
+def gemm(product: Product, outputs: int, alpha: complex, beta: complex) -> list[Operation]:
+    """Returns the steps of `alpha·product + beta·C`, in which adding C counts as a bias."""
+    steps: list[Operation] = [product, Bias(outputs, "matmul")] if beta != 0 else [product]
+    scalings = (alpha != 1) + (beta not in (0, 1))
+    return [*steps, Elementwise(outputs, scalings)] if scalings else steps
+
+
+def affine_grid(theta: Shape, outputs: int, operand: Operand) -> list[Operation]:
+    """Returns the product of each point, in homogeneous coordinates, with its sample's matrix."""
+    coordinates, homogeneous = theta[1:]
+    return [Product(outputs // coordinates, homogeneous, coordinates, (PLAIN, operand))]
+
+
 def matmul(left: Shape, right: Shape, output: Shape, operands: Pair = (PLAIN, PLAIN)) -> Product:
     """Returns the product `left @ right`, under NumPy's rules for vectors and batches."""
     if len(right) == 1:
@@ -80,13 +99,13 @@ def matmul(left: Shape, right: Shape, output: Shape, operands: Pair = (PLAIN, PL
 
 
 def bilinear(
-    rows: int, weight: Shape, operands: tuple[Operand, Operand, Operand]
+    rows: int, weight: Shape, operands: tuple[Operand, Operand, Operand], bias: bool
 ) -> list[Operation]:
     """Returns the steps of `(x₁ᵀ W) x₂`. W is outputs×first×second; the operands are x₁, W, x₂."""
     outputs, first, second = weight
     return [
         Product(rows, first, outputs * second, operands[:2]),
-        Product(rows, second, outputs, (result_of(*operands[:2]), operands[2])),
+        *biased(Product(rows, second, outputs, (result_of(*operands[:2]), operands[2])), bias),
     ]
 
 

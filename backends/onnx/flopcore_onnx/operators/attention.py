@@ -5,7 +5,7 @@ from typing import Any
 
 from flopcore.formulas.attention import Band
 from flopcore.formulas.elementwise import rotary
-from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.linear import Bias, Product, biased
 from flopcore.formulas.norm import Norm
 from flopcore.graph.operators import Priced
 from flopcore.graph.tables.attention import FusedAttention, by_heads
@@ -63,8 +63,7 @@ def _projected(call: Call, x: Any, w: Any, b: Any = None, **more: Any) -> Any:
     key_size = parts[1].shape[3]
     # Its one cache has the keys and the values, stacked.
     more.setdefault("past", Value((2, batch, heads, 0, key_size), (b or x).dtype))
-    projection = Product(batch * tokens, x.shape[2], width, factors(x, w))
-    steps: list[Operation] = [projection, *[Bias(projection.outputs, "matmul")] * bool(b)]
+    steps = biased(Product(batch * tokens, x.shape[2], width, factors(x, w)), bool(b))
     if call.settings.get("do_rotary"):
         turned = call.settings.get("rotary_embedding_dim") or key_size
         steps += rotary(2 * batch * tokens * heads * turned)
@@ -76,8 +75,8 @@ def _multi_head(call: Call, x: Any, y: Any = None, y_value: Any = None, **more: 
     # The query may hold the key and the value, and the key the value, along a further axis.
     parts = [by_heads(it, call.settings["num_heads"]) for it in (x, y or x, y_value or y or x)]
     # Keys and values that come by heads have had their bias.
-    biased = parts[:1] if y and len(y.shape) == 4 else parts
-    steps: list[Operation] = [Bias(sum(it.size for it in biased), "matmul")] * ("b" in more)
+    added = parts[:1] if y and len(y.shape) == 4 else parts
+    steps: list[Operation] = [Bias(sum(it.size for it in added), "matmul")] * ("b" in more)
     return _runtimes(call, parts, more, steps, call.settings.get("unidirectional"))
 
 

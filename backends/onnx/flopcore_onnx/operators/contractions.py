@@ -4,11 +4,11 @@ from math import prod
 from typing import Any
 
 from flopcore import shapes
-from flopcore.formulas.conv import Convolution, deformable
+from flopcore.formulas.conv import convolution, deformable
 from flopcore.formulas.einsum import einsum
 from flopcore.formulas.elementwise import Elementwise, Softmax
-from flopcore.formulas.linear import Bias, ExpertLayer, Product, experts, matmul
-from flopcore.formulas.operation import PLAIN, Operand
+from flopcore.formulas.linear import Bias, ExpertLayer, Product, affine_grid, experts, gemm, matmul
+from flopcore.formulas.operation import Operand
 from flopcore.formulas.rnn import CellWeights, Recurrent, stacked
 from flopcore.graph.operators import Priced
 from flopcore.graph.tables.entries import Call
@@ -63,11 +63,8 @@ def _conv(call: Call, x: Any, w: Any, b: Any = None, y: Any = None, **sampling: 
     groups = weight[0] if causal else call.settings.get("group", 1)
     sliding = [] if causal or transposed else windows(call.settings, weight[2:], before)
     shapes.check_convolution(before, weight, after, sliding, groups, transposed)
-    convolution = Convolution(
-        before[0], before[1], after[1], weight[2:], before[2:], after[2:], groups, transposed,
-        factors(x, w),
-    )  # fmt: skip
-    steps = deformable(convolution, "mask" in sampling) if sampling else [convolution]
+    conv = convolution(before, weight, after, groups, transposed, factors(x, w))
+    steps = deformable(conv, "mask" in sampling) if sampling else [conv]
     added = [*[Bias(call.outputs, "conv")] * bool(b), *[Elementwise(call.outputs)] * bool(y)]
     return [*steps, *added, *activated(call.settings.get("activation"), call.outputs)]
 
@@ -96,11 +93,8 @@ def _linear(call: Call, x: Any, w: Any, b: Any = None) -> Priced:
 
 def _after(call: Call, product: Product, bias: Any) -> list[Operation]:
     alpha, beta = call.settings.get("alpha", 1), call.settings.get("beta", 1) if bias else 0
-    steps: list[Operation] = [product, *[Bias(call.outputs, "matmul")] * (beta != 0)]
-    if scalings := (alpha != 1) + (beta not in (0, 1)):
-        steps.append(Elementwise(call.outputs, scalings))
     activation = "gelu" if "Gelu" in call.name else call.settings.get("activation")
-    return [*steps, *activated(activation, call.outputs)]
+    return gemm(product, call.outputs, alpha, beta) + activated(activation, call.outputs)
 
 
 @prices("Einsum", "*")
@@ -112,9 +106,7 @@ def _einsum(call: Call) -> Priced:
 
 @prices("AffineGrid")
 def _affine_grid(call: Call, x: Any) -> Priced:
-    coordinates, homogeneous = x.shape[1:]
-    operands = PLAIN, Operand(x.gradient)
-    return [Product(call.outputs // coordinates, homogeneous, coordinates, operands)]
+    return affine_grid(x.shape, call.outputs, Operand(x.gradient))
 
 
 @prices("RNN GRU", "x w w_hidden b lengths y_state")

@@ -7,16 +7,16 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from flopcore.formulas import einsum, linalg, linear
+from flopcore.formulas import conv, einsum, linalg, linear
 from flopcore.formulas.attention import CAUSAL, Attention, Band, flash_band, packed
-from flopcore.formulas.conv import Convolution, deformable
-from flopcore.formulas.elementwise import Activation, Elementwise
-from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.conv import Convolution
+from flopcore.formulas.elementwise import Activation
+from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.operation import PLAIN, Operand
 from flopcore.formulas.rnn import Cell, CellWeights, Recurrent, stacked
 from flopcore.shapes import flipped
 from flopcore.trace.operation import Operation
-from flopcore_paddle.operators.call import Describer, OpCall, Priced, channels_and_size, each
+from flopcore_paddle.operators.call import Describer, OpCall, Priced, each, to_channels_first
 from flopcore_paddle.spec import Spec
 
 CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "rnn", "RNN_RELU": "rnn"}
@@ -25,10 +25,6 @@ CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "rnn", "RNN_
 def product(x: Spec, y: Spec, output: Spec, flip_x: bool = False, flip_y: bool = False) -> Product:
     shapes = flipped(x.shape, flip_x), flipped(y.shape, flip_y), output.shape
     return linear.matmul(*shapes, (x.operand, y.operand))
-
-
-def biased(operation: Product | Convolution, bias: Any) -> list[Operation]:
-    return [operation] if bias is None else [operation, Bias(operation.outputs, operation.kind)]
 
 
 def _matmul(call: OpCall) -> Priced:
@@ -44,16 +40,14 @@ def _dot(call: OpCall) -> Priced:
 def _linear(call: OpCall) -> Priced:
     flip = call.get(3, "transpose_weight", False)
     x, weight = call.tensor(0, "input"), call.tensor(1, "weight")
-    return biased(product(x, weight, call.output, False, flip), call.get(2, "bias"))
+    return biased(product(x, weight, call.output, False, flip), call.has(2, "bias"))
 
 
 def _addmm(call: OpCall) -> Priced:
     x = call.kwargs.get("mat1") or call.kwargs.get("batch1") or call.tensor(1, "x")
     y = call.kwargs.get("batch2") or call.tensor(2, "y")
     beta, alpha = call.get(3, "beta", 1), call.get(4, "alpha", 1)
-    operations = biased(product(x, y, call.output), beta or None)
-    scalings = (alpha != 1) + (beta not in (0, 1))
-    return [*operations, Elementwise(call.output.size, scalings)] if scalings else operations
+    return linear.gemm(product(x, y, call.output), call.output.size, alpha, beta)
 
 
 def _masked_matmul(call: OpCall) -> Priced:
@@ -67,20 +61,20 @@ def _quantised_linear(call: OpCall) -> Priced:
     x, output = call.tensor(0, "x"), call.output
     operands = x.operand, call.tensor(1, "weight").operand
     matmul = Product(prod(output.shape[:-1]), x.shape[-1], output.shape[-1], operands)
-    return biased(matmul, call.get(2, "bias"))
+    return biased(matmul, call.has(2, "bias"))
 
 
 def _gemm_epilogue(call: OpCall) -> Priced:
     flips = call.get(3, "trans_x", False), call.get(4, "trans_y", False)
     matmul = product(call.tensor(0, "x"), call.tensor(1, "y"), call.output, *flips)
-    return [*biased(matmul, call.get(2, "bias")), *activated(call.get(5, "activation"), call)]
+    return [*biased(matmul, call.has(2, "bias")), *activated(call.get(5, "activation"), call)]
 
 
 def _fc(call: OpCall) -> Priced:
     x, weight, output = call.tensor(0, "input"), call.tensor(1, "w"), call.output
     inner = prod(x.shape[call.get(3, "in_num_col_dims", 1) :])
     matmul = Product(prod(output.shape[:-1]), inner, output.shape[-1], (x.operand, weight.operand))
-    return [*biased(matmul, call.get(2, "bias")), *activated(call.get(4, "activation_type"), call)]
+    return [*biased(matmul, call.has(2, "bias")), *activated(call.get(4, "activation_type"), call)]
 
 
 def _matmul_with_flatten(call: OpCall) -> Priced:
@@ -96,8 +90,8 @@ def activated(name: str | None, call: OpCall) -> list[Operation]:
 
 def _bilinear(call: OpCall) -> Priced:
     x, y, weight = call.tensor(0, "x"), call.tensor(1, "y"), call.tensor(2, "weight")
-    steps = linear.bilinear(x.shape[0], weight.shape, (x.operand, weight.operand, y.operand))
-    return [*steps, Bias(call.output.size, "matmul")] if call.has(3, "bias") else steps
+    operands = x.operand, weight.operand, y.operand
+    return linear.bilinear(x.shape[0], weight.shape, operands, call.has(3, "bias"))
 
 
 def einsum_of(equation: str, operands: Sequence[Spec]) -> Priced:
@@ -121,31 +115,29 @@ def _matrix_power(call: OpCall) -> Priced:
 
 
 def convolution(x: Spec, weight: Spec, output: Spec, layout: str, transposed: bool) -> Convolution:
-    inputs, input_size = channels_and_size(x.shape, layout)
-    outputs, output_size = channels_and_size(output.shape, layout)
-    groups = (outputs if transposed else inputs) // max(weight.shape[1], 1) or 1
-    sizes = weight.shape[2:], input_size, output_size
+    before, after = to_channels_first(x.shape, layout), to_channels_first(output.shape, layout)
+    groups = (after if transposed else before)[1] // max(weight.shape[1], 1) or 1
     operands = x.operand, weight.operand
-    return Convolution(x.shape[0], inputs, outputs, *sizes, groups, transposed, operands)
+    return conv.convolution(before, weight.shape, after, groups, transposed, operands)
 
 
 def _conv(layout_at: int, transposed: bool = False, bias: bool = False) -> Describer:
     def describe(call: OpCall) -> Priced:
         x, weight = call.tensor(0, "input"), call.tensor(1, "filter")
         layout = call.get(layout_at, "data_format", "NCHW")
-        conv = convolution(x, weight, call.output, layout, transposed)
-        return biased(conv, call.get(2, "bias") if bias else None)
+        operation = convolution(x, weight, call.output, layout, transposed)
+        return biased(operation, bias and call.has(2, "bias"))
 
     return describe
 
 
 def deformable_conv(call: OpCall) -> list[Operation]:
-    conv = convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
+    plain = convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
     # The samples need a gradient if the positions or the weights that they are taken with do.
     sampled = any(spec and spec.gradient for spec in (call.get(1, "offset"), call.get(3, "mask")))
-    x, weight = conv.operands
-    conv = replace(conv, operands=(x._replace(gradient=x.gradient or sampled), weight))
-    return deformable(conv, modulated=call.has(3, "mask"))
+    x, weight = plain.operands
+    plain = replace(plain, operands=(x._replace(gradient=x.gradient or sampled), weight))
+    return conv.deformable(plain, modulated=call.has(3, "mask"))
 
 
 def attention(

@@ -13,7 +13,7 @@ from flopcore import shapes as shape_of
 from flopcore.formulas.attention import CAUSAL, flash_band
 from flopcore.formulas.einsum import tensordot_equation
 from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, gated, variance
-from flopcore.formulas.linear import Bias
+from flopcore.formulas.linear import Bias, biased
 from flopcore.formulas.loss import cosine_similarity, distance
 from flopcore.formulas.norm import LocalResponseNorm, vector_norm, weight_norm
 from flopcore.formulas.rnn import Recurrent
@@ -25,7 +25,6 @@ from flopcore_paddle.operators.call import Describer, OpCall, Priced, specs_in
 from flopcore_paddle.operators.contractions import (
     CELLS,
     attention,
-    biased,
     cell_weights,
     convolution,
     deformable_conv,
@@ -64,7 +63,7 @@ def _conv(layout_at: int, transposed: bool = False) -> CompositeOp:
     def describe(call: OpCall) -> Priced:
         x, weight = call.tensor(0, "x"), call.tensor(1, "weight")
         layout = call.get(layout_at, "data_format", "NCHW")
-        return biased(convolution(x, weight, call.output, layout, transposed), call.get(2, "bias"))
+        return biased(convolution(x, weight, call.output, layout, transposed), call.has(2, "bias"))
 
     def name(call: OpCall) -> str:
         return f"conv{len(call.output.shape) - 2}d{'_transpose' * transposed}"
@@ -80,7 +79,7 @@ def _deformable_conv(call: OpCall) -> Priced:
 
 def _transposed_linear(call: OpCall) -> Priced:
     matmul = product(call.tensor(0, "input"), call.tensor(1, "weight"), call.output, False, True)
-    return biased(matmul, call.get(2, "bias"))
+    return biased(matmul, call.has(2, "bias"))
 
 
 def _scaled_dot_product(call: OpCall) -> Priced:

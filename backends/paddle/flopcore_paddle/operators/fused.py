@@ -8,14 +8,14 @@ from typing import Any
 from flopcore import shapes as shape_of
 from flopcore.formulas.attention import Attention
 from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Softmax, gated, rotary
-from flopcore.formulas.linear import Product
+from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.norm import Norm
 from flopcore.formulas.operation import Operand
 from flopcore.trace.errors import ShapeError
 from flopcore.trace.operation import Operation
 from flopcore_paddle.operators import layers
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each
-from flopcore_paddle.operators.contractions import activated, biased
+from flopcore_paddle.operators.contractions import activated
 from flopcore_paddle.spec import Spec
 
 _GATES = {"swiglu": "silu", "geglu": "gelu"}
@@ -100,7 +100,7 @@ def _group_norm_silu(call: OpCall) -> Priced:
 def _batch_fc(call: OpCall) -> Priced:
     x, weight = call.tensor(0, "input"), call.tensor(1, "w")
     sizes = prod(x.shape[:-1]), x.shape[-1], weight.shape[-1]
-    return biased(Product(*sizes, (x.operand, weight.operand)), call.get(2, "bias"))
+    return biased(Product(*sizes, (x.operand, weight.operand)), call.has(2, "bias"))
 
 
 def _batched_gemm(call: OpCall) -> Priced:
@@ -128,7 +128,7 @@ def _needs(*specs: Spec | None) -> bool:
 
 def _dense(rows: int, inner: int, gradient: bool, weight: Spec, bias: Any) -> list[Operation]:
     operands = Operand(gradient), weight.operand
-    return biased(Product(rows, inner, weight.size // inner, operands), bias)
+    return biased(Product(rows, inner, weight.size // inner, operands), bias is not None)
 
 
 def multi_head_attention(call: OpCall) -> Priced:

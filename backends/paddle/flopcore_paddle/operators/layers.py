@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
 from typing import Any, Literal
 
 from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Reduction, Softmax
 from flopcore.formulas.interpolation import Interpolation
-from flopcore.formulas.linear import Product
+from flopcore.formulas.linear import affine_grid
 from flopcore.formulas.norm import Norm, spectral_norm
-from flopcore.formulas.operation import PLAIN
 from flopcore.formulas.pooling import Pooling
 from flopcore.trace.operation import Operation
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, channels_and_size, each
@@ -123,9 +121,8 @@ def _grid_sample(call: OpCall) -> Priced:
 
 
 def _affine_grid(call: OpCall) -> Priced:
-    """Prices each point, in homogeneous coordinates, times its sample's matrix."""
-    theta, (*points, dimensions) = call.tensor(0, "input"), call.output.shape
-    return [Product(prod(points), dimensions + 1, dimensions, (PLAIN, theta.operand))]
+    theta = call.tensor(0, "input")
+    return affine_grid(theta.shape, call.output.size, theta.operand)
 
 
 def _roi_align(call: OpCall) -> Priced:

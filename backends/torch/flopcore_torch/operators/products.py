@@ -7,8 +7,8 @@ from typing import Any
 
 from flopcore.formulas import linear
 from flopcore.formulas.einsum import einsum, tensordot_equation
-from flopcore.formulas.elementwise import Activation, Elementwise
-from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.elementwise import Activation
+from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.operation import Operand
 from flopcore.shapes import broadcast
 from flopcore.trace.operation import Operation
@@ -21,11 +21,11 @@ def _einsum(call: AtenCall, equation: str, tensors: Any) -> Operations:
     return [step for step in steps if call.floating or step.cost.macs]
 
 
-def linear_layer(call: AtenCall, input: Any, weight: Operand, biased: bool) -> list[Operation]:
+def linear_layer(call: AtenCall, input: Any, weight: Operand, bias: bool) -> list[Operation]:
     inner = input.size(-1)
     rows = input.numel() // inner if inner else prod(input.shape[:-1])
     product = Product(rows, inner, call.outputs // max(rows, 1), (call.activation(input), weight))
-    return [product, Bias(call.outputs, "matmul")] if biased else [product]
+    return biased(product, bias)
 
 
 @prices("linear", whole=True)
@@ -44,9 +44,9 @@ def _matmul(call: AtenCall, input: Any, other: Any, *_: Any, **__: Any) -> Opera
 @prices("_scaled_mm _scaled_mm_v2")
 def _scaled_matmul(call: AtenCall, left: Any, right: Any, *_: Any, **__: Any) -> Operations:
     # The scales only undo the quantisation. A bias is the one operand with a single dimension.
-    biased = any(tensor.shape == right.shape[1:] for tensor in call.inputs[4:])
+    bias = any(tensor.shape == right.shape[1:] for tensor in call.inputs[4:])
     product = Product(left.shape[0], _inner_size(left), right.shape[1], call.pair(left, right))
-    return [product, *[Bias(call.outputs, "matmul")] * biased]
+    return biased(product, bias)
 
 
 def _inner_size(left: Any) -> int:
@@ -67,13 +67,8 @@ def _add_product(
     **options: Any,
 ) -> Operations:
     columns = right.shape[-1] if right.dim() > 1 else 1
-    steps: list[Operation] = [
-        Product(prod(left.shape[:-1]), left.shape[-1], columns, call.pair(left, right))
-    ]
-    if beta != 0:
-        steps.append(Bias(call.outputs, "matmul"))
-    if scalings := (alpha != 1) + (beta not in (0, 1)):
-        steps.append(Elementwise(call.outputs, scalings))
+    product = Product(prod(left.shape[:-1]), left.shape[-1], columns, call.pair(left, right))
+    steps = linear.gemm(product, call.outputs, alpha, beta)
     if call.key == "_addmm_activation":
         steps.append(Activation("gelu" if options.get("use_gelu") else "relu", call.outputs))
     return steps
@@ -82,7 +77,7 @@ def _add_product(
 @prices("sparse_sampled_addmm")
 def _sampled_product(call: AtenCall, pattern: Any, left: Any, right: Any, **_: Any) -> Operations:
     stored = pattern.values().numel()
-    return [Product(stored, left.shape[-1], 1, call.pair(left, right)), Bias(stored, "matmul")]
+    return biased(Product(stored, left.shape[-1], 1, call.pair(left, right)), bias=True)
 
 
 @prices("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2")
@@ -122,8 +117,7 @@ def _bilinear(
     call: AtenCall, input1: Any, input2: Any, weight: Any, bias: Any = None
 ) -> Operations:
     operands = call.operand(input1), call.operand(weight), call.operand(input2)
-    steps = linear.bilinear(prod(input1.shape[:-1]), tuple(weight.shape), operands)
-    return steps if bias is None else [*steps, Bias(call.outputs, "matmul")]
+    return linear.bilinear(prod(input1.shape[:-1]), tuple(weight.shape), operands, bias is not None)
 
 
 @prices("_trilinear")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flopcore.formulas.elementwise import Activation, Elementwise, Reduction, Softmax
-from flopcore.formulas.linear import Bias
+from flopcore.formulas.linear import Bias, biased
 from flopcore.formulas.norm import Norm
 from flopcore.formulas.operation import PLAIN
 from flopcore.trace.operation import Operation
@@ -43,13 +43,13 @@ def _linear(call: AtenCall, input: Any, packed: Any, *_: Any, **__: Any) -> Oper
 )
 @prices("_weight_int4pack_mm_with_scales_and_zeros")
 def _weight_only_linear(call: AtenCall, input: Any, *_: Any) -> Operations:
-    return linear_layer(call, input, PLAIN, biased=False)
+    return linear_layer(call, input, PLAIN, bias=False)
 
 
 @prices("fbgemm_linear_fp16_weight fbgemm_linear_fp16_weight_fp32_activation", whole=True)
 @prices("fbgemm_linear_int8_weight fbgemm_linear_int8_weight_fp32_activation", whole=True)
 def _fbgemm_linear(call: AtenCall, input: Any, *_: Any) -> Operations:
-    return linear_layer(call, input, PLAIN, biased=True)
+    return linear_layer(call, input, PLAIN, bias=True)
 
 
 @prices(_quantized("conv1d conv2d conv3d conv1d_relu conv2d_relu conv3d_relu conv2d_add"))
@@ -62,7 +62,7 @@ def _conv(call: AtenCall, input: Any, *options: Any, **_: Any) -> Operations:
         weight = weight.squeeze(2)
     operand = call.describe(weight, weight=True)
     operation = convolution(call, input, weight, "transpose" in call.key, operand)
-    return [operation, *(Bias(call.outputs, "conv") for _ in bias), *_fused(call)]
+    return biased(operation, bool(bias)) + _fused(call)
 
 
 @prices(_quantized("add add_relu add_scalar add_scalar_relu mul mul_relu mul_scalar"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from flopcore.formulas.attention import CAUSAL, Attention, Band, flash_band, packed
 from flopcore.formulas.elementwise import Activation, Elementwise
-from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.norm import Norm
 from flopcore.formulas.operation import PLAIN
 from flopcore.trace.operation import Operation
@@ -116,8 +116,7 @@ def _flex(
 
 def _projection(call: AtenCall, rows: int, weight: Any) -> list[Operation]:
     columns, inner = weight.shape
-    product = Product(rows, inner, columns, (PLAIN, call.operand(weight)))
-    return [product, Bias(rows * columns, "matmul")]
+    return biased(Product(rows, inner, columns, (PLAIN, call.operand(weight))), bias=True)
 
 
 def _multi_head(

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from flopcore.formulas.conv import Convolution, deformable
-from flopcore.formulas.linear import Bias
+from flopcore.formulas import conv
+from flopcore.formulas.conv import Convolution
+from flopcore.formulas.linear import Bias, biased
 from flopcore.formulas.operation import Operand
-from flopcore.trace.operation import Operation
 from flopcore_torch.operators.table import AtenCall, Operations, prices
 
 
@@ -18,24 +18,11 @@ def convolution(
     call: AtenCall, input: Any, weight: Any, transposed: bool, operand: Operand | None = None
 ) -> Convolution:
     """The groups follow from the channels, and a batch dimension is optional."""
-    kernel = tuple(weight.shape[2:])
-    in_channels, *input_size = input.shape[-len(kernel) - 1 :]
-    out_channels, *output_size = call.output.shape[-len(kernel) - 1 :]
-    return Convolution(
-        batch=prod(input.shape[: -len(kernel) - 1]),
-        in_channels=in_channels,
-        out_channels=out_channels,
-        kernel=kernel,
-        input_size=tuple(input_size),
-        output_size=tuple(output_size),
-        groups=(out_channels if transposed else in_channels) // weight.shape[1],
-        transposed=transposed,
-        operands=(call.activation(input), operand or call.weight(weight)),
-    )
-
-
-def _bias(call: AtenCall, bias: Any) -> list[Operation]:
-    return [] if bias is None else [Bias(call.outputs, "conv")]
+    at = 1 - weight.dim()
+    x, output = ((prod(it.shape[:at]), *it.shape[at:]) for it in (input, call.output))
+    groups = (output if transposed else x)[1] // weight.shape[1]
+    operands = call.activation(input), operand or call.weight(weight)
+    return conv.convolution(x, tuple(weight.shape), output, groups, transposed, operands)
 
 
 @prices("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", whole=True)
@@ -43,12 +30,12 @@ def _bias(call: AtenCall, bias: Any) -> list[Operation]:
 def _conv(
     call: AtenCall, input: Any, weight: Any, bias: Any = None, *_: Any, **__: Any
 ) -> Operations:
-    return [convolution(call, input, weight, "transpose" in call.key), *_bias(call, bias)]
+    return biased(convolution(call, input, weight, "transpose" in call.key), bias is not None)
 
 
 @prices("convolution _convolution convolution_overrideable")
 def _general(call: AtenCall, input: Any, weight: Any, bias: Any, *options: Any) -> Operations:
-    return [convolution(call, input, weight, transposed=options[3]), *_bias(call, bias)]
+    return biased(convolution(call, input, weight, transposed=options[3]), bias is not None)
 
 
 @prices("conv_tbc")
@@ -58,13 +45,13 @@ def _time_batch_channel(call: AtenCall, input: Any, weight: Any, bias: Any, *_: 
     operation = Convolution(
         batch, in_channels, out_channels, *sizes, operands=call.pair(input, weight)
     )
-    return [operation, *_bias(call, bias)]
+    return biased(operation, bias is not None)
 
 
 @prices("torchvision::deform_conv2d")
 def _deformable(call: AtenCall, input: Any, weight: Any, *options: Any) -> Operations:
     _offset, _mask, bias, *_geometry, modulated = options
-    steps = deformable(convolution(call, input, weight, transposed=False), modulated)
+    steps = conv.deformable(convolution(call, input, weight, transposed=False), modulated)
     # torchvision passes plain zeros for a missing bias.
     absent = type(bias) is torch.Tensor and not bias.requires_grad and not bias.any()
-    return [*steps, *_bias(call, None if absent else bias)]
+    return steps if absent or bias is None else [*steps, Bias(call.outputs, "conv")]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from flopcore.formulas.linear import Bias, Product
+from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.loss import Loss, cosine_similarity, cross_entropy, distance
 from flopcore.formulas.operation import Backward, Operand
 from flopcore.shapes import broadcast
@@ -137,8 +137,7 @@ def _linear_cross_entropy(
     product = Product(rows, width, classes, (call.activation(input), call.weight(weight)))
     soft, reduced = target.is_floating_point(), not call.output.dim()
     steps = [
-        product,
-        *[Bias(rows * classes, "matmul")] * (bias is not None),
+        *biased(product, bias is not None),
         *cross_entropy(
             rows * classes, classes, soft=soft, reduced=reduced, weighted=class_weight is not None
         ),

@@ -10,8 +10,7 @@ from typing import Any
 
 from flopcore.formulas.elementwise import Elementwise, Reduction
 from flopcore.formulas.interpolation import Interpolation
-from flopcore.formulas.linear import Product
-from flopcore.formulas.operation import PLAIN
+from flopcore.formulas.linear import affine_grid
 from flopcore.formulas.pooling import Pooling
 from flopcore.trace.tensors import Shape
 from flopcore_torch.operators.table import AtenCall, Operations, prices
@@ -95,9 +94,7 @@ def _grid_sample(call: AtenCall, input: Any, _grid: Any, mode: int = 0, *_: Any)
 
 @prices("affine_grid_generator", whole=True)
 def _affine_grid(call: AtenCall, theta: Any, *_: Any) -> Operations:
-    coordinates, homogeneous = theta.shape[1:]
-    points = call.outputs // coordinates
-    return [Product(points, homogeneous, coordinates, (PLAIN, call.operand(theta)))]
+    return affine_grid(theta.shape, call.outputs, call.operand(theta))
 
 
 @prices("torchvision::roi_align torchvision::ps_roi_align")
