@@ -18,10 +18,12 @@ _Labels = frozenset[str]
 _EXACT_OPERANDS = 10
 
 
-def einsum(equation: str, shapes: Sequence[Shape], operands: Sequence[Operand]) -> list[Operation]:
+def einsum(
+    equation: str, shapes: Sequence[Shape], operands: Sequence[Operand], floating: bool = True
+) -> list[Operation]:
     """Returns the steps of an einsum, in the order that takes the fewest FLOPs.
 
-    A step that sums nothing is element-wise.
+    A step that sums nothing is element-wise. Unless it is `floating`, only products count.
 
     >>> steps = einsum("ij,jk,k->i", [(8, 8), (8, 8), (8,)], [Operand()] * 3)
     >>> sum(step.cost.macs for step in steps)
@@ -38,7 +40,8 @@ def einsum(equation: str, shapes: Sequence[Shape], operands: Sequence[Operand]) 
         frozenset(label for label, size in zip(term, shape, strict=True) if size == sizes[label])
         for term, shape in zip(terms, shapes, strict=True)
     ]
-    return _Network(held, frozenset(output), sizes, operands).cheapest()
+    steps = _Network(held, frozenset(output), sizes, operands).cheapest()
+    return [step for step in steps if floating or step.cost.macs]
 
 
 def matrix_chain(shapes: Sequence[Shape], operands: Sequence[Operand]) -> list[Operation]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from flopcore.formulas.elementwise import Reduction
 from flopcore.trace.cost import Cost
 from flopcore.trace.operation import Operation
 
@@ -30,3 +31,8 @@ class Interpolation(Operation):
         if self.method == "nearest":
             return Cost()
         return Cost(0, 2 * _TAPS_PER_DIMENSION[self.method] ** self.dimensions * self.outputs)
+
+
+def roi_align(samples: int) -> list[Operation]:
+    """Returns the steps of RoIAlign: so many bilinear samples, which are averaged in their bins."""
+    return [Interpolation("linear", samples, 2), Reduction(samples)]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 
 from flopcore.formulas.elementwise import Elementwise, Reduction, Softmax
 from flopcore.formulas.norm import vector_norm
 from flopcore.trace.cost import Cost
 from flopcore.trace.operation import Operation
+from flopcore.trace.tensors import Shape
 
 # FLOPs per term of each loss, with the form they are read from.
 _STEPS = {
@@ -62,3 +64,14 @@ def cosine_similarity(elements: int, outputs: int) -> list[Operation]:
 def distance(elements: int, outputs: int, order: float) -> list[Operation]:
     """Returns the steps of `outputs` p-norms of differences, over `elements` coordinates in all."""
     return [Elementwise(elements), *vector_norm(elements, outputs, order)]
+
+
+def cosine_embedding(elements: int, pairs: int, reduced: bool) -> list[Operation]:
+    """Returns the steps of a hinge loss on the cosine similarity of each pair."""
+    return [*cosine_similarity(elements, pairs), Loss("hinge_embedding", pairs, reduced)]
+
+
+def triplet_margin(anchor: Shape, order: float, swap: bool, reduced: bool) -> list[Operation]:
+    """Returns the steps of a margin loss on two distances for each row, or three with `swap`."""
+    rows = prod(anchor[:-1])
+    return [*distance(prod(anchor), rows, order) * (2 + swap), Loss("multi_margin", rows, reduced)]

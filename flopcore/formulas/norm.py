@@ -59,9 +59,12 @@ def vector_norm(inputs: int, outputs: int, order: float) -> list[Operation]:
     return steps if rootless else [*steps, Elementwise(outputs)]
 
 
-def weight_norm(elements: int, groups: int) -> list[Operation]:
-    """Returns the steps of `v · (g / ‖v‖)`, for a weight with `groups` separate norms."""
-    return [*vector_norm(elements, groups, 2), Elementwise(groups), Elementwise(elements)]
+def rescaling(elements: int, groups: int, order: float = 2) -> list[Operation]:
+    """Returns each group's p-norm, one step on it such as a bound, and a scaling of all elements.
+
+    Weight norm, `v · (g / ‖v‖)`, is one.
+    """
+    return [*vector_norm(elements, groups, order), Elementwise(groups), Elementwise(elements)]
 
 
 def spectral_norm(rows: int, columns: int, iterations: int, weight: Operand) -> list[Operation]:

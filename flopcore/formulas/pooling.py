@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Literal
 
+from flopcore.formulas.elementwise import Elementwise
 from flopcore.trace.cost import Cost
 from flopcore.trace.operation import Operation
 from flopcore.trace.tensors import Shape
@@ -43,6 +44,11 @@ class Pooling(Operation):
         if self.kernel is not None:
             return Cost(0, self.outputs * prod(self.kernel))
         return Cost(0, self.planes * prod(map(_adaptive_taps, self.input_size, self.output_size)))
+
+
+def lp_pooling(pooling: Pooling) -> list[Operation]:
+    """Returns the steps of a p-norm of each window: the powers, their pooling, and the roots."""
+    return [Elementwise(pooling.inputs), pooling, Elementwise(pooling.outputs)]
 
 
 def _adaptive_taps(length: int, windows: int) -> int:

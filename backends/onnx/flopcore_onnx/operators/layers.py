@@ -5,10 +5,10 @@ from math import prod
 from typing import Any
 
 from flopcore import shapes
-from flopcore.formulas.elementwise import Activation, Elementwise, Reduction
-from flopcore.formulas.interpolation import Interpolation
+from flopcore.formulas.elementwise import Activation, Elementwise
+from flopcore.formulas.interpolation import Interpolation, roi_align
 from flopcore.formulas.norm import LocalResponseNorm, Norm
-from flopcore.formulas.pooling import Pooling
+from flopcore.formulas.pooling import Pooling, lp_pooling
 from flopcore.graph.operators import Priced
 from flopcore.graph.tables.entries import Call
 from flopcore_onnx.operators.contractions import planar, windows
@@ -69,8 +69,7 @@ def _pool(call: Call, x: Any) -> Priced:
         "max" if "Max" in call.name else "average", prod(after[:2]), before[2:], after[2:],
         kernel or None, strides, pads, not call.settings.get("count_include_pad"),
     )  # fmt: skip
-    powers = "Lp" in call.name
-    return [Elementwise(x.size), pooling, Elementwise(call.outputs)] if powers else [pooling]
+    return lp_pooling(pooling) if "Lp" in call.name else [pooling]
 
 
 @prices("Resize Upsample GridSample +GridSample")
@@ -86,5 +85,5 @@ def _interpolate(call: Call, x: Any) -> Priced:
 @prices("RoiAlign")
 def _roi_align(call: Call, x: Any) -> Priced:
     # Without a ratio, the number of samples depends on each box.
-    samples = call.outputs * (ratio := call.settings.get("sampling_ratio", 0)) ** 2
-    return [Interpolation("linear", samples, 2), Reduction(samples)] if ratio > 0 else None
+    ratio = call.settings.get("sampling_ratio", 0)
+    return roi_align(call.outputs * ratio**2) if ratio > 0 else None

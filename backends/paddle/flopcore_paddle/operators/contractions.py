@@ -94,11 +94,9 @@ def _bilinear(call: OpCall) -> Priced:
     return linear.bilinear(x.shape[0], weight.shape, operands, call.has(3, "bias"))
 
 
-def einsum_of(equation: str, operands: Sequence[Spec]) -> Priced:
-    shapes = [spec.shape for spec in operands]
-    steps = einsum.einsum(equation, shapes, [spec.operand for spec in operands])
-    inexact = any(spec.inexact for spec in operands)
-    return [step for step in steps if inexact or step.cost.macs]
+def einsum_of(equation: str, specs: Sequence[Spec]) -> Priced:
+    shapes, operands = [spec.shape for spec in specs], [spec.operand for spec in specs]
+    return einsum.einsum(equation, shapes, operands, any(spec.inexact for spec in specs))
 
 
 def _multi_dot(call: OpCall) -> Priced:

@@ -13,7 +13,7 @@ from flopcore.formulas.elementwise import (
     variance,
 )
 from flopcore.formulas.loss import distance
-from flopcore.formulas.norm import vector_norm
+from flopcore.formulas.norm import rescaling, vector_norm
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each, words
 
 _ONE_STEP = """
@@ -76,17 +76,13 @@ def _p_norm(call: OpCall) -> Priced:
     return vector_norm(_size(call), call.output.size, call.get(1, "porder", 2))
 
 
-def _rescaled(call: OpCall, order: float, groups: int) -> Priced:
-    """Prices each group's norm, a bound on it, and a division of every element."""
-    return [*vector_norm(_size(call), groups, order), Elementwise(groups), Elementwise(_size(call))]
-
-
 def _l2_normalize(call: OpCall) -> Priced:
-    return _rescaled(call, 2, _size(call) // max(call.inputs[0].shape[call.get(1, "axis")], 1))
+    length = call.inputs[0].shape[call.get(1, "axis")]
+    return rescaling(_size(call), _size(call) // max(length, 1))
 
 
 def _renorm(call: OpCall) -> Priced:
-    return _rescaled(call, call.get(1, "p"), call.inputs[0].shape[call.get(2, "axis")])
+    return rescaling(_size(call), call.inputs[0].shape[call.get(2, "axis")], call.get(1, "p"))
 
 
 def _dist(call: OpCall) -> Priced:
@@ -136,7 +132,7 @@ TABLE: dict[str, Describer] = {
         "p_norm": _p_norm,
         "norm": _l2_normalize,
         "renorm": _renorm,
-        "clip_by_norm": lambda call: _rescaled(call, 2, 1),
+        "clip_by_norm": lambda call: rescaling(_size(call), 1),
         "dist": _dist,
         "trace": _trace,
         **each("bincount histogram", _weighted_count),

@@ -13,9 +13,10 @@ from flopcore import shapes as shape_of
 from flopcore.formulas.attention import CAUSAL, flash_band
 from flopcore.formulas.einsum import tensordot_equation
 from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, gated, variance
+from flopcore.formulas.interpolation import roi_align
 from flopcore.formulas.linear import Bias, biased
 from flopcore.formulas.loss import cosine_similarity, distance
-from flopcore.formulas.norm import LocalResponseNorm, vector_norm, weight_norm
+from flopcore.formulas.norm import LocalResponseNorm, rescaling
 from flopcore.formulas.rnn import Recurrent
 from flopcore.trace.errors import ShapeError
 from flopcore_paddle.internals import children_of
@@ -32,7 +33,6 @@ from flopcore_paddle.operators.contractions import (
     product,
     recurrent,
 )
-from flopcore_paddle.operators.layers import averaged_samples
 from flopcore_paddle.spec import Spec
 
 Seen = tuple[tuple[Any, ...], dict[str, Any]] | None
@@ -206,18 +206,10 @@ def _dropout(call: OpCall) -> Priced:
     return [Dropout(call.output.size)] if active else ()
 
 
-def _groups(call: OpCall, axis: Any) -> int:
-    """Returns how many vectors lie along an axis of the first operand."""
-    shape = call.inputs[0].shape
-    return prod(shape_of.reduction(shape, [axis] if isinstance(axis, int) else axis, False))
-
-
 def _normalize(call: OpCall) -> Priced:
-    size, groups = (
-        call.output.size,
-        _groups(call, call.get(2, "axis", 1) if call.output.shape[1:] else 0),
-    )
-    return [*vector_norm(size, groups, call.get(1, "p", 2)), Elementwise(groups), Elementwise(size)]
+    shape, axis = call.inputs[0].shape, call.get(2, "axis", 1) if call.output.shape[1:] else 0
+    groups = prod(shape_of.reduction(shape, [axis] if isinstance(axis, int) else axis, False))
+    return rescaling(call.output.size, groups, call.get(1, "p", 2))
 
 
 def _elements(call: OpCall) -> int:
@@ -250,7 +242,7 @@ def _adaptive_roi_arguments(
 
 
 def _adaptive_roi_align(call: OpCall) -> Priced:
-    return averaged_samples(call.args[2] * prod(call.output.shape[1:]))
+    return roi_align(call.args[2] * prod(call.output.shape[1:]))
 
 
 def _pairs(call: OpCall) -> Spec:
@@ -341,7 +333,7 @@ FUNCTIONS: dict[str, CompositeOp] = {
         lambda layer, input, label: ((input, label, layer.reduction), {}),
     ),
     "paddle.nn.utils.weight_norm_hook:_weight_norm": CompositeOp(
-        "weight_norm", lambda call: weight_norm(call.inputs[0].size, call.inputs[1].size)
+        "weight_norm", lambda call: rescaling(call.inputs[0].size, call.inputs[1].size)
     ),
     "paddle.compat.nn:Linear.forward": CompositeOp(
         "linear", _transposed_linear, lambda layer, input: ((input, layer.weight, layer.bias), {})

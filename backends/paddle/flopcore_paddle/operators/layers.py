@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from flopcore.formulas.elementwise import Activation, Dropout, Elementwise, Reduction, Softmax
-from flopcore.formulas.interpolation import Interpolation
+from flopcore.formulas.interpolation import Interpolation, roi_align
 from flopcore.formulas.linear import affine_grid
 from flopcore.formulas.norm import Norm, spectral_norm
-from flopcore.formulas.pooling import Pooling
-from flopcore.trace.operation import Operation
+from flopcore.formulas.pooling import Pooling, lp_pooling
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, channels_and_size, each
 from flopcore_paddle.spec import Spec
 
@@ -62,12 +61,12 @@ def _with_geometry(pooling: Pooling, call: OpCall) -> Pooling:
     return replace(pooling, stride=strides, padding=pads, exclusive=bool(call.get(5, "exclusive")))
 
 
-def _pool(call: OpCall) -> list[Operation]:
+def _pool(call: OpCall) -> Pooling:
     adapts = call.get(8, "global_pooling") or call.get(9, "adaptive")
     kernel = None if adapts else call.get(1, "kernel_size")
     method: Any = "max" if call.get(7, "pooling_type") == "max" else "average"
     pooling = _pooling(call, method, call.get(6, "data_format"), kernel)
-    return [_with_geometry(pooling, call) if method == "average" and pooling.kernel else pooling]
+    return _with_geometry(pooling, call) if method == "average" and pooling.kernel else pooling
 
 
 def _pool_with_index(call: OpCall) -> Priced:
@@ -81,10 +80,6 @@ def _fractional_pool(call: OpCall) -> Priced:
     if kernel and all(kernel):
         return [_pooling(call, "max", "NCHW", kernel)]
     return [Reduction(call.tensor(0, "x").size)]
-
-
-def _lp_pool(call: OpCall) -> Priced:
-    return [Elementwise(call.tensor(0, "x").size), *_pool(call), Elementwise(call.output.size)]
 
 
 def _softmax(call: OpCall) -> Priced:
@@ -128,11 +123,7 @@ def _affine_grid(call: OpCall) -> Priced:
 def _roi_align(call: OpCall) -> Priced:
     # An adaptive grid depends on the boxes' values, which the Python function's entry reads.
     ratio = call.get(6, "sampling_ratio", -1)
-    return averaged_samples(call.output.size * ratio**2) if ratio > 0 else None
-
-
-def averaged_samples(samples: int) -> Priced:
-    return [Interpolation("linear", samples, 2), Reduction(samples)]
+    return roi_align(call.output.size * ratio**2) if ratio > 0 else None
 
 
 def _yolo_box(call: OpCall) -> Priced:
@@ -154,10 +145,10 @@ TABLE: dict[str, Describer] = {
     "instance_norm": _norm("instance"),
     "affine_channel": lambda call: [Norm("batch", call.output.size, True, True, True)],
     "spectral_norm": _spectral_norm,
-    **each("pool2d pool3d", _pool),
+    **each("pool2d pool3d", lambda call: [_pool(call)]),
     **each("max_pool2d_with_index max_pool3d_with_index", _pool_with_index),
     **each("fractional_max_pool2d fractional_max_pool3d", _fractional_pool),
-    "lp_pool2d": _lp_pool,
+    "lp_pool2d": lambda call: lp_pooling(_pool(call)),
     **each("softmax log_softmax sparse_softmax", _softmax),
     "legacy_softmax": lambda call: [Softmax(call.output.size, call.output.shape[-1])],
     "gumbel_softmax": _gumbel_softmax,

@@ -6,7 +6,7 @@ from math import prod
 
 from flopcore import shapes as shape_of
 from flopcore.formulas.elementwise import Elementwise, Reduction
-from flopcore.formulas.loss import Loss, cosine_similarity, cross_entropy, distance
+from flopcore.formulas.loss import Loss, cosine_embedding, cross_entropy, triplet_margin
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each
 
 
@@ -61,18 +61,12 @@ def _multilabel_soft_margin(call: OpCall) -> Priced:
 
 
 def _cosine_embedding(call: OpCall) -> Priced:
-    pairs = call.tensor(2, "label").size
-    return [
-        *cosine_similarity(_terms(call), pairs),
-        Loss("hinge_embedding", pairs, _reduced(call, 4)),
-    ]
+    return cosine_embedding(_terms(call), call.tensor(2, "label").size, _reduced(call, 4))
 
 
 def _triplet_margin(call: OpCall) -> Priced:
-    anchor = call.tensor(0, "input")
-    rows = prod(anchor.shape[:-1])
-    distances = distance(anchor.size, rows, call.get(4, "p", 2)) * (2 + call.get(6, "swap", False))
-    return [*distances, Loss("multi_margin", rows, _reduced(call, 7))]
+    order, swap = call.get(4, "p", 2), call.get(6, "swap", False)
+    return triplet_margin(call.shape(0, "input"), order, swap, _reduced(call, 7))
 
 
 TABLE: dict[str, Describer] = {

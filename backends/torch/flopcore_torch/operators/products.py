@@ -15,12 +15,6 @@ from flopcore.trace.operation import Operation
 from flopcore_torch.operators.table import AtenCall, Operations, prices
 
 
-def _einsum(call: AtenCall, equation: str, tensors: Any) -> Operations:
-    shapes = [tuple(tensor.shape) for tensor in tensors]
-    steps = einsum(equation, shapes, [call.operand(tensor) for tensor in tensors])
-    return [step for step in steps if call.floating or step.cost.macs]
-
-
 def linear_layer(call: AtenCall, input: Any, weight: Operand, bias: bool) -> list[Operation]:
     inner = input.size(-1)
     rows = input.numel() // inner if inner else prod(input.shape[:-1])
@@ -89,8 +83,9 @@ def _grouped_product(call: AtenCall, left: Any, right: Any, *_: Any, **__: Any) 
 
 
 @prices("einsum", whole=True)
-def _einsum_function(call: AtenCall, equation: str, tensors: Any, **_: Any) -> Operations:
-    return _einsum(call, equation, tensors)
+def _einsum(call: AtenCall, equation: str, tensors: Any, **_: Any) -> Operations:
+    shapes = [tuple(tensor.shape) for tensor in tensors]
+    return einsum(equation, shapes, [call.operand(tensor) for tensor in tensors], call.floating)
 
 
 @prices("tensordot", whole=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from flopcore.formulas import loss
 from flopcore.formulas.linear import Product, biased
 from flopcore.formulas.loss import Loss, cosine_similarity, cross_entropy, distance
 from flopcore.formulas.operation import Backward, Operand
@@ -93,8 +94,7 @@ def _cosine_similarity(call: AtenCall, x1: Any, x2: Any, *_: Any, **__: Any) -> 
 def _cosine_embedding(
     call: AtenCall, input1: Any, input2: Any, target: Any, *_: Any, **__: Any
 ) -> Operations:
-    similarity = cosine_similarity(_paired(input1, input2), target.numel())
-    return [*similarity, Loss("hinge_embedding", target.numel(), _reduced(call, target))]
+    return loss.cosine_embedding(_paired(input1, input2), target.numel(), _reduced(call, target))
 
 
 @prices("triplet_margin_loss", whole=True)
@@ -102,11 +102,7 @@ def _triplet(
     call: AtenCall, anchor: Any, positive: Any, negative: Any, margin: float = 1, p: float = 2,
     eps: float = 0, swap: bool = False, reduction: int = 1,
 ) -> Operations:  # fmt: skip
-    rows = anchor.shape[:-1].numel()
-    return [
-        *distance(anchor.numel(), rows, p) * (2 + swap),
-        Loss("multi_margin", rows, reduction != 0),
-    ]
+    return loss.triplet_margin(anchor.shape, p, swap, reduction != 0)
 
 
 @prices("pairwise_distance", whole=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flopcore.formulas.elementwise import Elementwise, variance
-from flopcore.formulas.norm import LocalResponseNorm, Norm, weight_norm
+from flopcore.formulas.norm import LocalResponseNorm, Norm, rescaling
 from flopcore_torch.operators.table import AtenCall, Operations, prices
 
 
@@ -92,4 +92,4 @@ def _local_response_norm(call: AtenCall, input: Any, size: int, *_: Any, **__: A
 @prices("_weight_norm", whole=True)
 @prices("_weight_norm_interface")
 def _weight_norm(_call: AtenCall, v: Any, g: Any, dim: int = 0) -> Operations:
-    return weight_norm(v.numel(), g.numel())
+    return rescaling(v.numel(), g.numel())

@@ -8,10 +8,9 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from flopcore.formulas.elementwise import Elementwise, Reduction
-from flopcore.formulas.interpolation import Interpolation
+from flopcore.formulas.interpolation import Interpolation, roi_align
 from flopcore.formulas.linear import affine_grid
-from flopcore.formulas.pooling import Pooling
+from flopcore.formulas.pooling import Pooling, lp_pooling
 from flopcore.trace.tensors import Shape
 from flopcore_torch.operators.table import AtenCall, Operations, prices
 
@@ -70,11 +69,7 @@ def _adaptive(call: AtenCall, input: Any, *_: Any, **__: Any) -> Operations:
 def _power(
     call: AtenCall, input: Any, norm_type: float, kernel_size: Any, *_: Any, **__: Any
 ) -> Operations:
-    return [
-        Elementwise(input.numel()),
-        _pooling(call, input, kernel_size),
-        Elementwise(call.outputs),
-    ]
+    return lp_pooling(_pooling(call, input, kernel_size))
 
 
 @prices(_in_dimensions("upsample_nearest#d _upsample_nearest_exact#d"))
@@ -109,4 +104,4 @@ def _roi_align(
         sides = (corners[:, 2:] - corners[:, :2]).clamp(min=0 if aligned else 1)
         per_bin = (sides[:, 0] / width).ceil().long() * (sides[:, 1] / height).ceil().long()
         samples = int(per_bin.sum()) * prod(call.output.shape[1:])
-    return [Interpolation("linear", samples, 2), Reduction(samples)]
+    return roi_align(samples)
