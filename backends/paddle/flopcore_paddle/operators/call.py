@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple, TypeVar
 
+from flopcore.shapes import broadcast, channels_first, channels_last
 from flopcore.trace.operation import Operation
 from flopcore.trace.tensors import Shape
 from flopcore_paddle.spec import Spec
@@ -17,6 +19,10 @@ _ALIASES = {
     "x": ("input", "x1", "X"),
     "y": ("other", "mat2", "x2", "vec", "tensor", "Y"),
     "input": ("x",),
+    "filter": ("weight",),
+    "q": ("query",),
+    "k": ("key",),
+    "v": ("value",),
     "axis": ("dim",),
     "label": ("target",),
 }
@@ -80,6 +86,11 @@ class OpCall(NamedTuple):
         return self.outputs[0]
 
     @property
+    def broadcast_size(self) -> int:
+        """How many elements its first two operands have once they are broadcast together."""
+        return prod(broadcast(*[spec.shape for spec in self.inputs[:2]]))
+
+    @property
     def inexact(self) -> bool:
         """Whether it is floating-point work, rather than integer bookkeeping."""
         return any(spec.inexact for spec in (*self.outputs[:1], *self.inputs))
@@ -122,16 +133,10 @@ def each(names: str, entry: _Entry) -> dict[str, _Entry]:
     return dict.fromkeys(names.split(), entry)
 
 
-def channels_and_size(shape: Shape, data_format: str) -> tuple[int, Shape]:
-    """Returns the channels and the spatial size of a batch in a layout such as NCHW or NLC."""
-    if data_format.endswith("C") and len(shape) > 2:
-        return shape[-1], shape[1:-1]
-    return shape[1], shape[2:]
-
-
 def to_channels_first(shape: Shape, data_format: str) -> Shape:
-    return (shape[0], shape[-1], *shape[1:-1]) if data_format[-1:] == "C" and shape[2:] else shape
+    """Returns the shape of a batch in a layout such as NCHW or NLC, with its channels second."""
+    return channels_first(shape) if data_format.endswith("C") and shape[2:] else shape
 
 
 def from_channels_first(shape: Shape, data_format: str) -> Shape:
-    return (shape[0], *shape[2:], shape[1]) if data_format[-1:] == "C" else shape
+    return channels_last(shape) if data_format.endswith("C") else shape

@@ -22,14 +22,22 @@ from flopcore_paddle.spec import Spec
 CELLS: dict[str, Cell] = {"LSTM": "lstm", "GRU": "gru", "RNN_TANH": "rnn", "RNN_RELU": "rnn"}
 
 
-def product(x: Spec, y: Spec, output: Spec, flip_x: bool = False, flip_y: bool = False) -> Product:
-    shapes = flipped(x.shape, flip_x), flipped(y.shape, flip_y), output.shape
-    return linear.matmul(*shapes, (x.operand, y.operand))
+def factors(call: OpCall) -> tuple[Spec, Spec]:
+    """Returns the two matrices of a product or a linear layer, transposed where it says so."""
+    if call.name.startswith("linear"):
+        x, y = call.tensor(0, "input"), call.tensor(1, "weight")
+        return x, _transposed(y, call.get(3, "transpose_weight"))
+    x, y = call.tensor(0, "x"), call.tensor(1, "y")
+    at, name = (3, "trans") if call.name == "fused_gemm_epilogue" else (2, "transpose")
+    return _transposed(x, call.get(at, f"{name}_x")), _transposed(y, call.get(at + 1, f"{name}_y"))
 
 
-def _matmul(call: OpCall) -> Priced:
-    flips = call.get(2, "transpose_x", False), call.get(3, "transpose_y", False)
-    return [product(call.tensor(0, "x"), call.tensor(1, "y"), call.output, *flips)]
+def _transposed(matrix: Spec, flip: bool) -> Spec:
+    return matrix._replace(shape=flipped(matrix.shape, flip)) if flip else matrix
+
+
+def product(x: Spec, y: Spec, output: Spec) -> Product:
+    return linear.matmul(x.shape, y.shape, output.shape, (x.operand, y.operand))
 
 
 def _dot(call: OpCall) -> Priced:
@@ -37,10 +45,8 @@ def _dot(call: OpCall) -> Priced:
     return [Product(call.output.size, x.shape[-1] if x.shape else 1, 1, (x.operand, y.operand))]
 
 
-def _linear(call: OpCall) -> Priced:
-    flip = call.get(3, "transpose_weight", False)
-    x, weight = call.tensor(0, "input"), call.tensor(1, "weight")
-    return biased(product(x, weight, call.output, False, flip), call.has(2, "bias"))
+def linear_layer(call: OpCall) -> list[Operation]:
+    return biased(product(*factors(call), call.output), call.has(2, "bias"))
 
 
 def _addmm(call: OpCall) -> Priced:
@@ -65,9 +71,7 @@ def _quantised_linear(call: OpCall) -> Priced:
 
 
 def _gemm_epilogue(call: OpCall) -> Priced:
-    flips = call.get(3, "trans_x", False), call.get(4, "trans_y", False)
-    matmul = product(call.tensor(0, "x"), call.tensor(1, "y"), call.output, *flips)
-    return [*biased(matmul, call.has(2, "bias")), *activated(call.get(5, "activation"), call)]
+    return linear_layer(call) + activated(call.get(5, "activation"), call)
 
 
 def _fc(call: OpCall) -> Priced:
@@ -112,25 +116,27 @@ def _matrix_power(call: OpCall) -> Priced:
     return inverse + [product(x, x, call.output)] * products
 
 
-def convolution(x: Spec, weight: Spec, output: Spec, layout: str, transposed: bool) -> Convolution:
+def _convolution(x: Spec, weight: Spec, output: Spec, layout: str, transposed: bool) -> Convolution:
     before, after = to_channels_first(x.shape, layout), to_channels_first(output.shape, layout)
     groups = (after if transposed else before)[1] // max(weight.shape[1], 1) or 1
     operands = x.operand, weight.operand
     return conv.convolution(before, weight.shape, after, groups, transposed, operands)
 
 
-def _conv(layout_at: int, transposed: bool = False, bias: bool = False) -> Describer:
+def conv_entry(layout_at: int, transposed: bool = False, bias: bool = False) -> Describer:
+    """Returns the entry of a convolution. With `bias`, its third argument may be one."""
+
     def describe(call: OpCall) -> Priced:
         x, weight = call.tensor(0, "input"), call.tensor(1, "filter")
         layout = call.get(layout_at, "data_format", "NCHW")
-        operation = convolution(x, weight, call.output, layout, transposed)
+        operation = _convolution(x, weight, call.output, layout, transposed)
         return biased(operation, bias and call.has(2, "bias"))
 
     return describe
 
 
 def deformable_conv(call: OpCall) -> list[Operation]:
-    plain = convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
+    plain = _convolution(call.tensor(0, "x"), call.tensor(2, "filter"), call.output, "NCHW", False)
     # The samples need a gradient if the positions or the weights that they are taken with do.
     sampled = any(spec and spec.gradient for spec in (call.get(1, "offset"), call.get(3, "mask")))
     x, weight = plain.operands
@@ -155,59 +161,42 @@ def attention(
     return Attention(*sizes, mask is not None or bool(band), dropout, gradients, band)
 
 
-def _qkv(call: OpCall) -> tuple[Spec, Spec, Spec]:
-    names = ("query", "key", "value") if "query" in call.kwargs else ("q", "k", "v")
-    return call.tensor(0, names[0]), call.tensor(1, names[1]), call.tensor(2, names[2])
+def qkv(call: OpCall) -> tuple[Spec, Spec, Spec]:
+    return call.tensor(0, "q"), call.tensor(1, "k"), call.tensor(2, "v")
 
 
-def _flash(call: OpCall) -> Priced:
-    dropout = call.get(5, "dropout", 0) > 0 and not call.get(8, "is_test")
-    return [
-        attention(*_qkv(call), call.get(4, "attn_mask"), flash_band(call.get(6, "causal")), dropout)
-    ]
+def _flash(call: OpCall, operands: tuple[Spec, Spec, Spec], mask: Any, at: int) -> Attention:
+    """Returns a FlashAttention. All its forms have the same four settings in a row, from `at`."""
+    dropout = call.get(at, "dropout", 0) > 0 and not call.get(at + 3, "is_test")
+    return attention(*operands, mask, flash_band(call.get(at + 1, "causal")), dropout)
 
 
 def _flash_packed(call: OpCall) -> Priced:
     # The third dimension holds each group's queries, then its key and its value.
-    qkv = call.tensor(0, "qkv")
-    batch, tokens, parts, heads, size = qkv.shape
-    q = qkv._replace(shape=(batch, tokens, (parts - 2) * heads, size))
-    dropout = call.get(3, "dropout", 0) > 0 and not call.get(6, "is_test")
-    return [
-        attention(q, q, q, call.get(2, "attn_mask"), flash_band(call.get(4, "causal")), dropout)
-    ]
+    batch, tokens, parts, heads, size = call.shape(0, "qkv")
+    q = call.tensor(0, "qkv")._replace(shape=(batch, tokens, (parts - 2) * heads, size))
+    return [_flash(call, (q, q, q), call.get(2, "attn_mask"), 3)]
 
 
 def _flash_unpadded(call: OpCall) -> Priced:
     starts = call.tensor(3, "cu_seqlens_q").values, call.tensor(4, "cu_seqlens_k").values
     if starts[0] is None or starts[1] is None:
         return None
-    dropout = call.get(10, "dropout", 0) > 0 and not call.get(13, "is_test")
-    whole = attention(
-        *_qkv(call), call.get(6, "attn_mask"), flash_band(call.get(11, "causal")), dropout
-    )
-    return packed(whole, starts[0], starts[1])
-
-
-def _flashmask(call: OpCall) -> Priced:
-    dropout = call.get(5, "dropout", 0) > 0 and not call.get(8, "is_test")
-    return [attention(*_qkv(call), True, flash_band(call.get(6, "causal")), dropout)]
+    return packed(_flash(call, qkv(call), call.get(6, "attn_mask"), 10), starts[0], starts[1])
 
 
 def _memory_efficient(call: OpCall) -> Priced:
     if call.has(4, "cu_seqlens_q"):
         return None
     dropout = call.get(11, "dropout_p", 0) > 0 and not call.get(13, "is_test")
-    return [
-        attention(*_qkv(call), call.get(3, "bias"), flash_band(call.get(10, "causal")), dropout)
-    ]
+    return [attention(*qkv(call), call.get(3, "bias"), flash_band(call.get(10, "causal")), dropout)]
 
 
 def _fused_dot_product(call: OpCall) -> Priced:
     dropout = call.get(7, "dropout_probability", 0) > 0 and call.get(8, "is_training")
     kind = call.get(9, "mask_type_str", "none")
     mask = call.get(3, "bias") or kind != "none" or None
-    return [attention(*_qkv(call), mask, CAUSAL if kind == "causal" else None, bool(dropout))]
+    return [attention(*qkv(call), mask, CAUSAL if kind == "causal" else None, bool(dropout))]
 
 
 def recurrent(
@@ -251,8 +240,10 @@ def _rnn(call: OpCall) -> Priced:
 
 
 TABLE: dict[str, Describer] = {
-    **each("matmul bmm mv sparse_matmul sparse_mv", _matmul),
-    **each("linear linear_v2", _linear),
+    **each(
+        "matmul bmm mv sparse_matmul sparse_mv", lambda call: [product(*factors(call), call.output)]
+    ),
+    **each("linear linear_v2", linear_layer),
     **each("addmm baddbmm sparse_addmm", _addmm),
     **each("weight_only_linear llm_int8_linear", _quantised_linear),
     **each("fc gemm_epilogue", _fc),
@@ -264,20 +255,20 @@ TABLE: dict[str, Describer] = {
     "einsum": lambda call: einsum_of(call.get(1, "equation"), call.inputs),
     "multi_dot": _multi_dot,
     "matrix_power": _matrix_power,
-    **each("conv2d conv3d depthwise_conv2d", _conv(7)),
-    **each("depthwise_conv2d_bias depthwise_conv3d_bias", _conv(8, bias=True)),
-    **each("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", _conv(9, True)),
-    "conv2d_transpose_bias": _conv(10, True, bias=True),
+    **each("conv2d conv3d depthwise_conv2d", conv_entry(7)),
+    **each("depthwise_conv2d_bias depthwise_conv3d_bias", conv_entry(8, bias=True)),
+    **each("conv2d_transpose conv3d_transpose depthwise_conv2d_transpose", conv_entry(9, True)),
+    "conv2d_transpose_bias": conv_entry(10, True, bias=True),
     "deformable_conv": deformable_conv,
-    "flash_attn": _flash,
+    "flash_attn": lambda call: [_flash(call, qkv(call), call.get(4, "attn_mask"), 5)],
     "flash_attn_v3": lambda call: [
-        attention(*_qkv(call), None, flash_band(call.get(8, "is_causal")), False)
+        attention(*qkv(call), None, flash_band(call.get(8, "is_causal")), False)
     ],
     "flash_attn_qkvpacked": _flash_packed,
     "flash_attn_unpadded": _flash_unpadded,
-    "flashmask_attention": _flashmask,
+    "flashmask_attention": lambda call: [_flash(call, qkv(call), True, 5)],
     "flashmask_attention_v2": lambda call: [
-        attention(*_qkv(call), True, flash_band(call.get(6, "is_causal")), False)
+        attention(*qkv(call), True, flash_band(call.get(6, "is_causal")), False)
     ],
     "memory_efficient_attention": _memory_efficient,
     "fused_dot_product_attention": _fused_dot_product,

@@ -12,25 +12,27 @@ import paddle
 from flopcore import shapes as shape_of
 from flopcore.formulas.attention import CAUSAL, flash_band
 from flopcore.formulas.einsum import tensordot_equation
-from flopcore.formulas.elementwise import Dropout, Elementwise, Reduction, gated, variance
+from flopcore.formulas.elementwise import Dropout, Elementwise, gated, variance
 from flopcore.formulas.interpolation import roi_align
-from flopcore.formulas.linear import Bias, biased
+from flopcore.formulas.linear import Bias
 from flopcore.formulas.loss import cosine_similarity, distance
 from flopcore.formulas.norm import LocalResponseNorm, rescaling
 from flopcore.formulas.rnn import Recurrent
 from flopcore.trace.errors import ShapeError
 from flopcore_paddle.internals import children_of
 from flopcore_paddle.model.weights import is_absent_bias
-from flopcore_paddle.operators import fused, linalg, losses
-from flopcore_paddle.operators.call import Describer, OpCall, Priced, specs_in
+from flopcore_paddle.operators import elementwise, fused, linalg, losses
+from flopcore_paddle.operators.call import Describer, OpCall, Priced, each, specs_in
 from flopcore_paddle.operators.contractions import (
     CELLS,
     attention,
     cell_weights,
-    convolution,
+    conv_entry,
     deformable_conv,
     einsum_of,
+    linear_layer,
     product,
+    qkv,
     recurrent,
 )
 from flopcore_paddle.spec import Spec
@@ -60,15 +62,10 @@ class CompositeOp(NamedTuple):
 
 
 def _conv(layout_at: int, transposed: bool = False) -> CompositeOp:
-    def describe(call: OpCall) -> Priced:
-        x, weight = call.tensor(0, "x"), call.tensor(1, "weight")
-        layout = call.get(layout_at, "data_format", "NCHW")
-        return biased(convolution(x, weight, call.output, layout, transposed), call.has(2, "bias"))
-
     def name(call: OpCall) -> str:
         return f"conv{len(call.output.shape) - 2}d{'_transpose' * transposed}"
 
-    return CompositeOp("conv", describe, rename=name)
+    return CompositeOp("conv", conv_entry(layout_at, transposed, bias=True), rename=name)
 
 
 def _deformable_conv(call: OpCall) -> Priced:
@@ -78,34 +75,30 @@ def _deformable_conv(call: OpCall) -> Priced:
 
 
 def _transposed_linear(call: OpCall) -> Priced:
-    matmul = product(call.tensor(0, "input"), call.tensor(1, "weight"), call.output, False, True)
-    return biased(matmul, call.has(2, "bias"))
+    return linear_layer(call._replace(kwargs={**call.kwargs, "transpose_weight": True}))
 
 
 def _scaled_dot_product(call: OpCall) -> Priced:
-    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
     dropout = call.get(4, "dropout_p", 0) > 0 and call.get(6, "training", True)
     band = CAUSAL if call.get(5, "is_causal") else None
-    return [attention(q, k, v, call.get(3, "attn_mask"), band, dropout)]
+    return [attention(*qkv(call), call.get(3, "attn_mask"), band, dropout)]
 
 
 def _flash_attention(call: OpCall) -> Priced:
-    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
     dropout = call.get(3, "dropout", 0) > 0 and call.kwargs.get("training", True)
-    return [attention(q, k, v, None, flash_band(call.get(4, "causal")), dropout)]
+    return [attention(*qkv(call), None, flash_band(call.get(4, "causal")), dropout)]
 
 
 def _flashmask_attention(call: OpCall) -> Priced:
-    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
     options, window = call.kwargs, call.kwargs.get("window_size")
     sides = window if isinstance(window, (tuple, list)) else (window, window)
     band = flash_band(options.get("causal", False), *sides)
     dropout = options.get("dropout", 0) > 0 and options.get("training", True)
-    return [attention(q, k, v, call.has(3, "startend_row_indices") or None, band, dropout)]
+    return [attention(*qkv(call), call.has(3, "startend_row_indices") or None, band, dropout)]
 
 
 def _flashmask_results(call: OpCall) -> Any:
-    q, k, v = call.tensor(0, "query"), call.tensor(1, "key"), call.tensor(2, "value")
+    q, k, v = qkv(call)
     options, ends = call.kwargs, call.get(3, "startend_row_indices")
     if (
         {len(q.shape), len(k.shape)} != {4}
@@ -212,12 +205,8 @@ def _normalize(call: OpCall) -> Priced:
     return rescaling(call.output.size, groups, call.get(1, "p", 2))
 
 
-def _elements(call: OpCall) -> int:
-    return prod(shape_of.broadcast(*[spec.shape for spec in call.inputs[:2]]))
-
-
 def _pairwise_distance(call: OpCall) -> Priced:
-    return distance(_elements(call), call.output.size, call.get(2, "p", 2))
+    return distance(call.broadcast_size, call.output.size, call.get(2, "p", 2))
 
 
 def _all_distances(order_at: int) -> Describer:
@@ -252,18 +241,6 @@ def _pairs(call: OpCall) -> Spec:
     return Spec((comb(x.shape[0], 2),), x.dtype)
 
 
-def _variance(call: OpCall) -> Priced:
-    return variance(call.inputs[0].size)
-
-
-def _element_wise(call: OpCall) -> Priced:
-    return [Elementwise(call.output.size)] if call.inexact else ()
-
-
-def _sum_of_numbers(call: OpCall) -> Priced:
-    return [Reduction(call.inputs[0].size)] if call.inexact else ()
-
-
 def _tensordot_arguments(x: Any, y: Any, axes: Any = 2, name: Any = None) -> Seen:
     def listed(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else value
@@ -291,18 +268,43 @@ def _inner(call: OpCall) -> Priced:
 def _inner_product(call: OpCall) -> Priced:
     """Prices it as a contraction, though Paddle writes it as a product and a sum."""
     x, y = call.inputs[:2]
-    inner = _elements(call) // max(call.output.size, 1)
+    inner = call.broadcast_size // max(call.output.size, 1)
     return [product(x._replace(shape=(inner,)), y._replace(shape=(inner,)), call.output)]
 
 
-def _simple(module: str, describers: dict[str, Describer], **more: Any) -> dict[str, CompositeOp]:
-    return {
-        f"paddle.{module}:{name}": CompositeOp(name, it, **more) for name, it in describers.items()
-    }
-
-
 _TRANSFORMS = frozenset(name for name in linalg.TABLE if name.startswith("fft"))
-
+_FACTORINGS = frozenset(linalg.TABLE) - _TRANSFORMS
+# By module, the functions that need nothing but a price.
+_SIMPLE: dict[str, dict[str, Describer]] = {
+    "fft": each("fftfreq rfftfreq", lambda _: ()),
+    "compat.nn.functional": {"linear": _transposed_linear},
+    "nn.functional.sdpa": {"scaled_dot_product_attention": _scaled_dot_product},
+    "nn.functional.flash_attention": {
+        "scaled_dot_product_attention": _scaled_dot_product,
+        "flash_attention": _flash_attention,
+    },
+    "tensor.einsum": {"einsum": lambda call: einsum_of(call.get(0, "equation"), call.inputs)},
+    "tensor.stat": each("var std", lambda call: variance(call.inputs[0].size)),
+    "tensor.math": {
+        **each("outer sinc frac", elementwise.TABLE["multiply"]),
+        "logaddexp": lambda call: [Elementwise(call.output.size, 4)],
+        "nan_to_num": lambda _: (),
+        "inner": _inner,
+        "nansum": elementwise.TABLE["nansum"],
+    },
+    "tensor.linalg": {"cdist": _all_distances(2), "vecdot": _inner_product},
+    "nn.functional.activation": {"glu": lambda call: gated("sigmoid", call.output.size)},
+    "nn.functional.common": {
+        **each("alpha_dropout feature_alpha_dropout", _dropout),
+        "cosine_similarity": lambda call: cosine_similarity(call.broadcast_size, call.output.size),
+    },
+    "nn.functional.norm": {
+        "normalize": _normalize,
+        "local_response_norm": lambda c: [LocalResponseNorm(c.output.size, c.get(1, "size"))],
+    },
+    "nn.functional.distance": {"pairwise_distance": _pairwise_distance},
+    "nn.functional.loss": losses.FUNCTIONS,
+}
 
 # `module:function` or `module:Class.method` → how to price it.
 FUNCTIONS: dict[str, CompositeOp] = {
@@ -360,48 +362,15 @@ FUNCTIONS: dict[str, CompositeOp] = {
     "paddle.tensor.linalg:matrix_exp": CompositeOp(
         "matrix_exp", lambda _: None, predict=lambda call: Spec(*call.inputs[0][:2])
     ),
-    **_simple("fft", dict.fromkeys(["fftfreq", "rfftfreq"], lambda _: ())),
-    **_simple("tensor.linalg", linalg.FUNCTIONS, kernels=frozenset(linalg.TABLE) - _TRANSFORMS),
-    **_simple("compat.nn.functional", {"linear": _transposed_linear}),
-    **_simple("nn.functional.sdpa", {"scaled_dot_product_attention": _scaled_dot_product}),
-    **_simple(
-        "nn.functional.flash_attention",
-        {"scaled_dot_product_attention": _scaled_dot_product, "flash_attention": _flash_attention},
-    ),
-    **_simple("tensor.einsum", {"einsum": lambda c: einsum_of(c.get(0, "equation"), c.inputs)}),
-    **_simple("tensor.stat", {"var": _variance, "std": _variance}),
-    **_simple(
-        "tensor.math",
-        {
-            **dict.fromkeys(["outer", "sinc", "frac"], _element_wise),
-            "logaddexp": lambda call: [Elementwise(call.output.size, 4)],
-            "nan_to_num": lambda _: (),
-            "inner": _inner,
-            "nansum": _sum_of_numbers,
-        },
-    ),
-    **_simple("tensor.linalg", {"cdist": _all_distances(2), "vecdot": _inner_product}),
-    **_simple("nn.functional.activation", {"glu": lambda call: gated("sigmoid", call.output.size)}),
-    **_simple(
-        "nn.functional.common",
-        {
-            "alpha_dropout": _dropout,
-            "feature_alpha_dropout": _dropout,
-            "cosine_similarity": lambda call: cosine_similarity(_elements(call), call.output.size),
-        },
-    ),
-    **_simple(
-        "nn.functional.norm",
-        {
-            "normalize": _normalize,
-            "local_response_norm": lambda c: [LocalResponseNorm(c.output.size, c.get(1, "size"))],
-        },
-    ),
-    **_simple(
-        "nn.functional.distance",
-        {"pairwise_distance": _pairwise_distance},
-    ),
-    **_simple("nn.functional.loss", losses.FUNCTIONS),
+    **{
+        f"paddle.tensor.linalg:{name}": CompositeOp(name, describe, kernels=_FACTORINGS)
+        for name, describe in linalg.FUNCTIONS.items()
+    },
+    **{
+        f"paddle.{module}:{name}": CompositeOp(name, describe)
+        for module, table in _SIMPLE.items()
+        for name, describe in table.items()
+    },
     # It checks the variance's values, which an answer from memory would skip.
     "paddle.nn.functional.loss:gaussian_nll_loss": CompositeOp(
         "gaussian_nll_loss", losses.FUNCTIONS["gaussian_nll_loss"], pure=False

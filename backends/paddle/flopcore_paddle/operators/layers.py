@@ -10,7 +10,7 @@ from flopcore.formulas.interpolation import Interpolation, roi_align
 from flopcore.formulas.linear import affine_grid
 from flopcore.formulas.norm import Norm, spectral_norm
 from flopcore.formulas.pooling import Pooling, lp_pooling
-from flopcore_paddle.operators.call import Describer, OpCall, Priced, channels_and_size, each
+from flopcore_paddle.operators.call import Describer, OpCall, Priced, each, to_channels_first
 from flopcore_paddle.spec import Spec
 
 
@@ -37,12 +37,10 @@ def _spectral_norm(call: OpCall) -> Priced:
 
 
 def _pooling(call: OpCall, method: Literal["max", "average"], layout: str, kernel: Any) -> Pooling:
-    x = call.tensor(0, "x")
-    channels, size = channels_and_size(x.shape, layout)
-    output_size = channels_and_size(call.output.shape, layout)[1]
+    x, output = (to_channels_first(it, layout) for it in (call.shape(), call.output.shape))
     if type(kernel) is Spec:
         kernel = kernel.values
-    return Pooling(method, x.shape[0] * channels, size, output_size, kernel and tuple(kernel))
+    return Pooling(method, x[0] * x[1], x[2:], output[2:], kernel and tuple(kernel))
 
 
 def _with_geometry(pooling: Pooling, call: OpCall) -> Pooling:

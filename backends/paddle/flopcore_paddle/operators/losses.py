@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-from math import prod
-
-from flopcore import shapes as shape_of
 from flopcore.formulas.elementwise import Elementwise, Reduction
 from flopcore.formulas.loss import Loss, cosine_embedding, cross_entropy, triplet_margin
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each
-
-
-def _terms(call: OpCall) -> int:
-    return prod(shape_of.broadcast(*[spec.shape for spec in call.inputs[:2]]))
 
 
 def _reduced(call: OpCall, at: int) -> bool:
@@ -24,7 +17,7 @@ def _loss(name: str, reduction_at: int | None, weight_at: int | None = None) -> 
     def describe(call: OpCall) -> Priced:
         reduced = reduction_at is not None and _reduced(call, reduction_at)
         weighted = weight_at is not None and call.has(weight_at, "weight")
-        return [Loss(name, _terms(call), reduced, weighted)]
+        return [Loss(name, call.broadcast_size, reduced, weighted)]
 
     return describe
 
@@ -57,11 +50,11 @@ def _multi_margin(call: OpCall) -> Priced:
 
 
 def _multilabel_soft_margin(call: OpCall) -> Priced:
-    return [Loss("multilabel_soft_margin", _terms(call), True, call.has(2, "weight"))]
+    return [Loss("multilabel_soft_margin", call.broadcast_size, True, call.has(2, "weight"))]
 
 
 def _cosine_embedding(call: OpCall) -> Priced:
-    return cosine_embedding(_terms(call), call.tensor(2, "label").size, _reduced(call, 4))
+    return cosine_embedding(call.broadcast_size, call.tensor(2, "label").size, _reduced(call, 4))
 
 
 def _triplet_margin(call: OpCall) -> Priced:

@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 from flopcore import shapes as shape_of
 from flopcore.trace.errors import ShapeError
 from flopcore_paddle.internals import autocasting
-from flopcore_paddle.operators.call import OpCall, channels_and_size, each
+from flopcore_paddle.operators.call import OpCall, each, to_channels_first
 from flopcore_paddle.shapes.inference import Unknown
 from flopcore_paddle.shapes.layer_rules import Sliding
 from flopcore_paddle.spec import Spec
@@ -102,7 +102,7 @@ def _one_weight_each(channels: int, *weights: Any) -> None:
 def _channels(x: Spec, layout: str) -> int:
     if len(x.shape) < 2:
         raise ShapeError(f"expected a batch and channels, but got shape {x.shape}")
-    return channels_and_size(x.shape, layout)[0]
+    return to_channels_first(x.shape, layout)[1]
 
 
 def _batch_norm(call: OpCall) -> None:
@@ -151,7 +151,7 @@ def _reflection(call: OpCall) -> None:
     pads = call.get(1, "paddings")
     pads = pads.values if type(pads) is Spec else pads
     if call.get(2, "mode") == "reflect" and _are_integers(pads):
-        size = channels_and_size(call.tensor(0, "x").shape, call.get(4, "data_format"))[1]
+        size = to_channels_first(call.shape(), call.get(4, "data_format"))[2:]
         if any(pad >= size[-1 - at // 2] for at, pad in enumerate(pads)):
             raise ShapeError(f"a reflected padding of {pads} is too wide for {size}")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flopcore import shapes as shape_of
-from flopcore.shapes import Window, flipped
+from flopcore.shapes import Window
 from flopcore.trace.errors import ShapeError
 from flopcore.trace.tensors import Shape
 from flopcore_paddle.operators.call import (
@@ -19,8 +19,8 @@ from flopcore_paddle.operators.call import (
     numbers_in,
     to_channels_first,
 )
+from flopcore_paddle.operators.contractions import factors
 from flopcore_paddle.shapes.tensor_rules import Rule
-from flopcore_paddle.spec import Spec
 
 # The names of the positional arguments, whose order differs between operators of one family.
 _PARAMETERS = {
@@ -142,18 +142,9 @@ def _fold(call: OpCall) -> Shape:
     return (batch, values // prod(call.get(2, "kernel_sizes")), *call.get(1, "output_sizes"))
 
 
-def factors(call: OpCall) -> tuple[Spec, Spec]:
-    """Returns the two matrices of a product."""
-    if call.name.startswith("linear"):
-        return call.tensor(0, "input"), call.tensor(1, "weight")
-    if call.name.startswith(("addmm", "baddbmm")):
-        return call.args[1], call.args[2]
-    return call.tensor(0, "x"), call.tensor(1, "y")
-
-
-def _product(call: OpCall, flip_x: bool = False, flip_y: bool = False) -> Shape:
-    x, y = factors(call)
-    return shape_of.matmul(flipped(x.shape, flip_x), flipped(y.shape, flip_y))
+def _product(call: OpCall) -> Shape:
+    x, y = call.args[1:3] if call.name.startswith(("addmm", "baddbmm")) else factors(call)
+    return shape_of.matmul(x.shape, y.shape)
 
 
 def _flattened_product(call: OpCall) -> Shape:
@@ -245,15 +236,8 @@ TABLE: dict[str, Rule] = {
     "grid_sample": lambda call: shape_of.resize(call.shape(), call.shape(1, "grid")[1:-1]),
     "affine_grid": _affine_grid,
     # Products
-    **each("bmm mv addmm baddbmm", _product),
-    **each(
-        "matmul sparse_matmul",
-        lambda call: _product(call, call.get(2, "transpose_x"), call.get(3, "transpose_y")),
-    ),
-    **each("linear linear_v2", lambda call: _product(call, False, call.get(3, "transpose_weight"))),
-    "fused_gemm_epilogue": lambda call: _product(
-        call, call.get(3, "trans_x"), call.get(4, "trans_y")
-    ),
+    **each("matmul sparse_matmul bmm mv addmm baddbmm", _product),
+    **each("linear linear_v2 fused_gemm_epilogue", _product),
     **each("fc matmul_with_flatten", _flattened_product),
     **each("weight_only_linear llm_int8_linear", _quantised_linear),
     "dot": lambda call: call.shape()[:-1],

@@ -17,6 +17,7 @@ from flopcore.trace.errors import ShapeError
 from flopcore.trace.tensors import Shape
 from flopcore_paddle.internals import DATA_TYPE_OF, VarType, autocasting
 from flopcore_paddle.operators.call import OpCall, each, words
+from flopcore_paddle.operators.contractions import factors
 from flopcore_paddle.operators.elementwise import ELEMENTWISE, LEGACY_ACTIVATIONS
 from flopcore_paddle.operators.fused import takes_a_residual
 from flopcore_paddle.shapes import indexing, layer_rules, linalg_rules, tensor_rules
@@ -148,7 +149,7 @@ def lacks_kernel(error: BaseException) -> bool:
 
 
 def _product(call: OpCall) -> Spec:
-    x, y = layer_rules.factors(call)
+    x, y = factors(call)
     complex_one = [spec.dtype for spec in (x, y) if spec.operand.complex]
     # The kernel casts an integer right operand.
     mixable = complex_one or (x.inexact and (autocasting() or not y.inexact))
