@@ -148,18 +148,11 @@ def _accumulated(call: AtenCall, elements: int) -> Operations:
     return [Reduction(elements)] if call.floating else ()
 
 
-@prices("scatter_add scatter_reduce")
-def _scatter_reduce(
-    call: AtenCall, _input: Any, _dim: int, index: Any, *_: Any, **__: Any
-) -> Operations:
-    return _accumulated(call, index.numel())
-
-
-@prices("scatter")
+@prices("scatter scatter_add scatter_reduce")
 def _scatter(
-    call: AtenCall, _input: Any, _dim: int, index: Any, *_: Any, reduce: str = ""
+    call: AtenCall, _input: Any, _dim: int, index: Any, *_: Any, reduce: str = "", **__: Any
 ) -> Operations:
-    return _accumulated(call, index.numel()) if reduce else ()
+    return _accumulated(call, index.numel()) if reduce or call.key != "scatter" else ()
 
 
 @prices("index_add index_reduce")

@@ -42,14 +42,10 @@ def _linear(call: AtenCall, input: Any, packed: Any, *_: Any, **__: Any) -> Oper
     "_weight_int8pack_mm _weight_int4pack_mm _weight_int4pack_mm_for_cpu _dyn_quant_matmul_4bit"
 )
 @prices("_weight_int4pack_mm_with_scales_and_zeros")
-def _weight_only_linear(call: AtenCall, input: Any, *_: Any) -> Operations:
-    return linear_layer(call, input, PLAIN, bias=False)
-
-
 @prices("fbgemm_linear_fp16_weight fbgemm_linear_fp16_weight_fp32_activation", whole=True)
 @prices("fbgemm_linear_int8_weight fbgemm_linear_int8_weight_fp32_activation", whole=True)
-def _fbgemm_linear(call: AtenCall, input: Any, *_: Any) -> Operations:
-    return linear_layer(call, input, PLAIN, bias=True)
+def _weight_only_linear(call: AtenCall, input: Any, *_: Any) -> Operations:
+    return linear_layer(call, input, PLAIN, bias=call.key.startswith("fbgemm"))
 
 
 @prices(_quantized("conv1d conv2d conv3d conv1d_relu conv2d_relu conv3d_relu conv2d_add"))

@@ -17,9 +17,7 @@ from flopcore.shapes import Window
 from flopcore.trace.errors import ShapeError
 from flopcore.trace.nested import find
 from flopcore.trace.tensors import Shape
-from flopcore_torch.internals import (
-    overload_name,
-)
+from flopcore_torch.internals import overload_name
 from flopcore_torch.schema import Operator, tensors_in
 from flopcore_torch.shapes.layouts import batch_normalised, convolved, feature_map, from_miniature
 from flopcore_torch.stand_in import Spec, dense, memory_order, spec_of

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from inspect import signature
+from math import prod
 from typing import Any
 
 import torch
 
 from flopcore.formulas import loss
 from flopcore.formulas.linear import Product, biased
-from flopcore.formulas.loss import Loss, cosine_similarity, cross_entropy, distance
+from flopcore.formulas.loss import Loss
 from flopcore.formulas.operation import Backward, Operand
 from flopcore.shapes import broadcast
 from flopcore_torch.operators.table import AtenCall, Operations, prices
@@ -72,7 +73,7 @@ def _cross_entropy(
     _call: AtenCall, input: Any, target: Any, weight: Any = None, reduction: int = 1,
     ignore_index: int = -100, label_smoothing: float = 0,
 ) -> Operations:  # fmt: skip
-    return cross_entropy(
+    return loss.cross_entropy(
         input.numel(),
         input.shape[min(input.dim() - 1, 1)],
         soft=target.is_floating_point() or label_smoothing > 0,
@@ -82,12 +83,12 @@ def _cross_entropy(
 
 
 def _paired(first: Any, second: Any) -> int:
-    return int(torch.Size(broadcast(first.shape, second.shape)).numel())
+    return prod(broadcast(first.shape, second.shape))
 
 
 @prices("cosine_similarity", whole=True)
 def _cosine_similarity(call: AtenCall, x1: Any, x2: Any, *_: Any, **__: Any) -> Operations:
-    return cosine_similarity(_paired(x1, x2), call.outputs)
+    return loss.cosine_similarity(_paired(x1, x2), call.outputs)
 
 
 @prices("cosine_embedding_loss", whole=True)
@@ -108,7 +109,7 @@ def _triplet(
 @prices("pairwise_distance", whole=True)
 @prices("dist")
 def _distance(call: AtenCall, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any) -> Operations:
-    return distance(_paired(x1, x2), call.outputs, p)
+    return loss.distance(_paired(x1, x2), call.outputs, p)
 
 
 @prices("cdist", whole=True)
@@ -116,7 +117,7 @@ def _distance(call: AtenCall, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any
 def _all_distances(
     call: AtenCall, x1: Any, x2: Any, p: float = 2, *_: Any, **__: Any
 ) -> Operations:
-    return distance(call.outputs * x1.shape[-1], call.outputs, p)
+    return loss.distance(call.outputs * x1.shape[-1], call.outputs, p)
 
 
 @prices("_pdist_forward")
@@ -134,7 +135,7 @@ def _linear_cross_entropy(
     soft, reduced = target.is_floating_point(), not call.output.dim()
     steps = [
         *biased(product, bias is not None),
-        *cross_entropy(
+        *loss.cross_entropy(
             rows * classes, classes, soft=soft, reduced=reduced, weighted=class_weight is not None
         ),
     ]

@@ -56,12 +56,12 @@ def _instance_norm(
 
 
 @prices("native_layer_norm")
-@prices("layer_norm", whole=True)
-def _layer_norm(
-    call: AtenCall, input: Any, normalized_shape: Any, weight: Any = None, bias: Any = None,
+@prices("layer_norm group_norm", whole=True)
+def _layer_or_group_norm(
+    call: AtenCall, input: Any, _sizes: Any = None, weight: Any = None, bias: Any = None,
     *_: Any, **__: Any,
 ) -> Operations:  # fmt: skip
-    return _norm(call, "layer", weight, bias)
+    return _norm(call, "group" if call.key == "group_norm" else "layer", weight, bias)
 
 
 @prices("rms_norm _fused_rms_norm", whole=True)
@@ -69,14 +69,6 @@ def _rms_norm(
     call: AtenCall, input: Any, normalized_shape: Any, weight: Any = None, *_: Any, **__: Any
 ) -> Operations:
     return _norm(call, "rms", weight, None)
-
-
-@prices("group_norm", whole=True)
-def _group_norm(
-    call: AtenCall, input: Any, num_groups: int, weight: Any = None, bias: Any = None,
-    *_: Any, **__: Any,
-) -> Operations:  # fmt: skip
-    return _norm(call, "group", weight, bias)
 
 
 @prices("native_group_norm")
