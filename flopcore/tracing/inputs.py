@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from reprlib import repr as brief
@@ -98,6 +98,10 @@ class Inputs:
 
     def items(self) -> list[tuple[int | str, Any]]:
         return [*enumerate(self.args), *self.kwargs.items()]
+
+    def by_name(self, parameters: Iterable[str]) -> dict[str, Any]:
+        """Return the arguments by name, given those of the positional parameters."""
+        return {**dict(zip(parameters, self.args, strict=False)), **self.kwargs}
 
     def leaves(self) -> dict[Key, Any]:
         """Return the arguments, with those that are containers opened."""
@@ -194,6 +198,11 @@ class Inputs:
 
         args, kwargs = nested.replace((self.args, dict(self.kwargs)), built)
         return args, kwargs
+
+
+def shape_of(value: Any) -> Shape:
+    """Return the shape of a spec, an array or a tensor, and an empty one for anything else."""
+    return tuple(getattr(value, "shape", ()))
 
 
 def is_array(value: Any) -> bool:

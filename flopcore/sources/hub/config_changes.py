@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from flopcore.sources.building import did_you_mean
+from flopcore.sources.hub.settings import parts_of
 from flopcore.trace.errors import InputError
 
 
@@ -33,7 +34,7 @@ def unknown_setting(owner: type, key: str, known: Collection[str]) -> str:
 def _changed_content(
     config: Any, content: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> dict[str, Any]:
-    content, parts = dict(content), _parts(config)
+    content, parts = dict(content), parts_of(config)
     if "num_labels" in changes:
         content = {key: content[key] for key in content.keys() - {"id2label", "label2id"}}
     if type(layers := changes.get("num_hidden_layers")) is int:
@@ -57,12 +58,8 @@ def _resized(kinds: list[Any], layers: int) -> list[Any]:
     return kinds[:layers]
 
 
-def _parts(config: Any) -> dict[str, Any]:
-    return {key: it for key, it in vars(config).items() if hasattr(it, "attribute_map")}
-
-
 def _unknown(config: Any, key: str) -> str:
-    if owners := [name for name, part in _parts(config).items() if hasattr(part, key)]:
+    if owners := [name for name, part in parts_of(config).items() if hasattr(part, key)]:
         return unknown_setting(type(config), key, ()) + (
             f" Give it to a part: {' or '.join(owners)}, as {owners[-1]}={{{key!r}: ...}}."
         )

@@ -13,7 +13,7 @@ import numpy as np
 
 from flopcore.trace.errors import FlopcoreError, InputError
 from flopcore.trace.tensors import Shape
-from flopcore.tracing.inputs import Inputs, InputSpec
+from flopcore.tracing.inputs import Inputs, InputSpec, shape_of
 
 # The sizes of what a config leaves open: a latent's and an image's side, a clip, a sound, a text.
 _LATENT_SIDE, _IMAGE_SIDE, _FRAMES, _SAMPLES = 64, 256, 9, 2**16
@@ -59,14 +59,14 @@ class Component:
         return inputs
 
     def _filled(self, inputs: Inputs) -> Inputs:
-        given, kwargs = self._by_name(inputs), dict(inputs.kwargs)
+        given, kwargs = inputs.by_name(self.parameters), dict(inputs.kwargs)
         absent = [name for name in self.fillable if name not in given]
         main = next(iter(self.parameters), "")
         more: dict[str, Any] = {}
         if main in absent and (size := self._sample_size()):
-            batch = next((shape[0] for shape in map(_shape, given.values()) if shape), 1)
+            batch = next((shape[0] for shape in map(shape_of, given.values()) if shape), 1)
             more[main] = InputSpec((batch, *size))
-        if sample := _shape((given | more).get(main)):
+        if sample := shape_of((given | more).get(main)):
             conditions = self._conditions(sample, given)
             more |= {name: conditions[name] for name in absent if name in conditions}
             if _ADDED in absent and (added := self._added_conditions(sample[0])):
@@ -78,7 +78,7 @@ class Component:
         """Return what to pass, if the model failed for want of an input or on `guessed` ones."""
         if isinstance(error, FlopcoreError):
             return ""
-        given = self._by_name(inputs)
+        given = inputs.by_name(self.parameters)
         absent = [name for name in self.parameters if name not in given]
         if (needed := [it for it in absent if it in self.required]) and type(error) is TypeError:
             return self._lacking(needed)
@@ -102,9 +102,6 @@ class Component:
             f"{self.kind} needs {', '.join(names)}, which cannot be worked out from its config. "
             + _how_to_pass(names[0])
         )
-
-    def _by_name(self, inputs: Inputs) -> dict[str, Any]:
-        return dict(zip(self.parameters, inputs.args, strict=False)) | dict(inputs.kwargs)
 
     def _setting(self, names: str, default: Any = None) -> Any:
         """Return the first of these settings that the config has."""
@@ -144,7 +141,7 @@ class Component:
     def _conditions(self, sample: Shape, given: Mapping[str, Any]) -> dict[str, Any]:
         """Return a value for each name that such models take beside this sample."""
         setting, batch = self._setting, sample[0]
-        text = _shape(given.get(_TEXT))
+        text = shape_of(given.get(_TEXT))
         tokens = text[-2] if len(text) > 2 else self._tokens()
         axes = len(setting("axes_dims_rope", "txy"))
         # A U-Net with motion modules takes the text once for each frame.
@@ -230,10 +227,6 @@ class Component:
 
 def _how_to_pass(name: str) -> str:
     return f"Pass inputs by name, as shape={{{name!r}: (1, ...)}} or in kwargs=."
-
-
-def _shape(value: Any) -> Shape:
-    return tuple(getattr(value, "shape", ()))
 
 
 def _first(setting: Any) -> Any:

@@ -60,7 +60,7 @@ class TransformersAdapter(ModuleAdapter):
 
     def complete_inputs(self, inputs: Inputs) -> Inputs:
         if self._passes_inputs_on():
-            return with_media(self.inner, suited(self.inner, inputs), self._encode)
+            return self._with_media(suited(self.inner, inputs))
         return super().complete_inputs(inputs)
 
     def run(self, inputs: Inputs, recorder: Recorder, undo: Undo) -> None:
@@ -115,6 +115,10 @@ class TransformersAdapter(ModuleAdapter):
     @cached_property
     def _quantised(self) -> tuple[dict[Hashable, int], list[str]]:
         return stored_sizes(self.nodes)
+
+    def _with_media(self, inputs: Inputs) -> Inputs:
+        parts = (it for it in self.inner.modules() if isinstance(it, transformers.PreTrainedModel))
+        return with_media(self.inner, parts, inputs, self._encode)
 
     def _encode(self, inputs: Inputs, method: str) -> Any:
         encoder = _Encoder(self.model, method)

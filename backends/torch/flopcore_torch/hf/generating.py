@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from flopcore.guard.undo import Undo
+from flopcore.sources.hub.settings import plain_token
 from flopcore.trace.errors import InputError
 from flopcore.trace.tensors import Tensor
 from flopcore.tracing.constants import COMPUTED_ELEMENTS
@@ -23,9 +24,8 @@ from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.steps import NotASeries, Steps
 from flopcore_torch.hf import cache, regularity
 from flopcore_torch.hf.adapter import TransformersAdapter
-from flopcore_torch.hf.inputs import default_shape, main_input, plain_token, suited
+from flopcore_torch.hf.inputs import default_shape, main_input, suited
 from flopcore_torch.hf.internals import IS_RELEASE_4
-from flopcore_torch.hf.media import with_media
 from flopcore_torch.model import wrappers
 
 _IDS, _DECODER_IDS = "input_ids", "decoder_input_ids"
@@ -136,7 +136,7 @@ class TransformersGenerator(TransformersAdapter, Generator):
         self.plan, self._prompts = Plan(shape[1], new_tokens, batch * shape[0]), shape[0]
         filled = suited(model, Inputs((), inputs)).kwargs
         plain = Inputs((), {name: filled[name] for name in inputs})
-        self._given = with_media(model, plain, self._encode)
+        self._given = self._with_media(plain)
 
 
 def _batch_of(value: Any) -> int:

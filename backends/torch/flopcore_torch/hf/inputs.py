@@ -1,22 +1,20 @@
-"""Inputs that suit a model, worked out from its config and its forward method."""
+"""Inputs that suit a transformers model, worked out from its config and its forward method."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from transformers import PretrainedConfig
+import numpy as np
+from numpy.typing import NDArray
 
+from flopcore.sources.hub.settings import plain_token, setting
 from flopcore.trace.errors import InputError
 from flopcore.trace.tensors import Shape
 from flopcore.tracing.adapter import positional_names
-from flopcore.tracing.inputs import Inputs, InputSpec, dtype_name
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from flopcore.tracing.inputs import Inputs, InputSpec, dtype_name, shape_of
 
 TOKENS = 128
 _IMAGE_SIZE = 224
@@ -36,8 +34,6 @@ class Tokens(InputSpec):
     last: int | None = None
 
     def values(self) -> NDArray[Any]:
-        import numpy as np
-
         values = np.full(self.shape, self.token)
         if self.last is not None and self.shape:
             values[..., -1] = self.last
@@ -55,29 +51,7 @@ class Fixed(InputSpec):
         return True
 
     def values(self) -> NDArray[Any]:
-        import numpy as np
-
         return np.broadcast_to(self.row, self.shape).copy()
-
-
-def configs_in(config: Any) -> list[Any]:
-    """A config and those of its parts."""
-    inner = [value for value in vars(config).values() if isinstance(value, PretrainedConfig)]
-    return [config, *(one for part in inner for one in configs_in(part))]
-
-
-def plain_token(config: Any) -> int:
-    """The first token that has no special meaning."""
-    special = {
-        token
-        for part in configs_in(config)
-        for name, value in vars(part).items()
-        if name.endswith(("_id", "_index", "_ids"))
-        for token in (value if isinstance(value, (list, tuple)) else [value])
-        if isinstance(token, int)
-    }
-    token = next(token for token in count() if token not in special)
-    return token if token < _setting(config, "vocab_size", token + 1) else 0
 
 
 def suited(model: Any, inputs: Inputs) -> Inputs:
@@ -90,8 +64,9 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
     if not inputs.args and switches and (shape := default_shape(model, main)):
         inputs = Inputs((), {main: InputSpec(shape), **inputs.kwargs})
     inputs = _by_keyword(inputs, parameters, needed).named(parameters)
-    given = {**dict(zip(parameters, inputs.args, strict=False)), **inputs.kwargs}
-    shapes = [given[name].shape for name in (*needed, "inputs_embeds") if _shaped(given.get(name))]
+    given = inputs.by_name(parameters)
+    shapes = [shape_of(given.get(name)) for name in (*needed, "inputs_embeds")]
+    shapes = [it for it in shapes if len(it) > 1]
     more = {}
     for name in needed if shapes else ():
         supplied = _DECODER_INPUTS if name == _DECODER_IDS else {name, *_ENCODER_INPUTS}
@@ -113,10 +88,6 @@ def main_input(model: Any) -> str:
     name = name if isinstance(name, str) else name[0]
     parameters = positional_names(model.forward)
     return str(name if name in parameters or not parameters else parameters[0])
-
-
-def _shaped(value: Any) -> bool:
-    return len(getattr(value, "shape", ())) > 1
 
 
 def _needed(model: Any, main: str, parameters: Sequence[str]) -> list[str]:
@@ -162,9 +133,7 @@ def _filled(blank: InputSpec, model: Any) -> InputSpec:
         )
     end = getattr(config, "eos_token_id", None)
     ends = getattr(config, "is_encoder_decoder", False) and blank.name == "input_ids"
-    last = (
-        end if ends and isinstance(end, int) and end < _setting(config, "vocab_size", 0) else None
-    )
+    last = end if ends and isinstance(end, int) and end < setting(config, "vocab_size", 0) else None
     return Tokens(blank.shape, blank.dtype, blank.name, plain_token(config), last)
 
 
@@ -173,7 +142,7 @@ def default_shape(model: Any, name: str) -> Shape | None:
     config = model.config
     if name in ("input_ids", _DECODER_IDS):
         text = config.get_text_config(decoder=True) if name == _DECODER_IDS else config
-        limit = _setting(text, "max_target_positions max_position_embeddings", TOKENS)
+        limit = setting(text, "max_target_positions max_position_embeddings", TOKENS)
         choices = (2,) if type(model).__name__.endswith("MultipleChoice") else ()
         return (1, *choices, min(TOKENS, limit) if limit > 0 else TOKENS)
     if name.startswith("pixel_values"):
@@ -184,32 +153,26 @@ def default_shape(model: Any, name: str) -> Shape | None:
 
 
 def _image_shape(config: Any) -> Shape:
-    if size := _setting(config, "pretrained_cfg", {}).get("input_size"):
+    if size := setting(config, "pretrained_cfg", {}).get("input_size"):
         return (1, *size)
-    size = _setting(config, "image_size crop_size", _IMAGE_SIZE)
+    size = setting(config, "image_size crop_size", _IMAGE_SIZE)
     sides = (size, size) if isinstance(size, int) else tuple(size)
-    frames = _setting(config, "num_frames frames_per_clip", 0)
-    return (1, *[frames] * bool(frames), _setting(config, "num_channels", 3), *sides)
+    frames = setting(config, "num_frames frames_per_clip", 0)
+    return (1, *[frames] * bool(frames), setting(config, "num_channels", 3), *sides)
 
 
 def _sound_shape(config: Any, name: str) -> Shape:
-    bins = _setting(config, "num_mel_bins input_feat_per_channel feature_projection_input_dim", 0)
+    bins = setting(config, "num_mel_bins input_feat_per_channel feature_projection_input_dim", 0)
     if name == "input_features" and bins:
-        positions = _setting(config, "max_source_positions", 0)
-        if positions and _setting(config, "num_mel_bins", 0):
+        positions = setting(config, "max_source_positions", 0)
+        if positions and setting(config, "num_mel_bins", 0):
             # A fixed window, with the bins as channels of a convolution that halves its length.
             return (1, bins, 2 * positions)
         return (1, _FRAMES_A_SECOND, bins)
-    if bins and _setting(config, "time_stride", 0):
+    if bins and setting(config, "time_stride", 0):
         return (1, config.max_length, bins)
-    samples = _setting(config, "sampling_rate", _SAMPLES_A_SECOND)
+    samples = setting(config, "sampling_rate", _SAMPLES_A_SECOND)
     # Codecs take channels.
-    if _setting(config, "codebook_size", 0):
-        return (1, _setting(config, "audio_channels", 1), samples)
+    if setting(config, "codebook_size", 0):
+        return (1, setting(config, "audio_channels", 1), samples)
     return (1, samples)
-
-
-def _setting(config: Any, names: str, default: Any) -> Any:
-    """The first of these settings that the config or one of its parts has."""
-    values = (getattr(part, name, None) for name in names.split() for part in configs_in(config))
-    return next((value for value in values if value is not None), default)

@@ -7,19 +7,18 @@ So the model is first run as far as its encoder, from shapes, to learn how many 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
-import torch
-from transformers import PreTrainedModel
 
+from flopcore.sources.hub.settings import plain_token
 from flopcore.trace.errors import InputError, ModelError
 from flopcore.tracing.adapter import positional_names
-from flopcore.tracing.inputs import Inputs, InputSpec
-from flopcore_torch.hf.inputs import TOKENS, Fixed, plain_token
+from flopcore.tracing.inputs import Inputs, InputSpec, shape_of
+from flopcore_torch.hf.inputs import TOKENS, Fixed
 
 # The input of each kind of medium, in the order in which `mm_token_type_ids` numbers them from 1.
 _MEDIA = {"image": "pixel_values", "video": "pixel_values_videos", "audio": "input_features"}
@@ -41,7 +40,7 @@ class _Content(InputSpec):
         return True
 
 
-def placeholders(model: Any) -> dict[str, int]:
+def _placeholders(model: Any) -> dict[str, int]:
     """Return the placeholder token of each kind of medium that the model puts into its text."""
     parameters, found = positional_names(model.forward), {}
     for kind, name in _MEDIA.items() if "input_ids" in parameters else ():
@@ -52,9 +51,12 @@ def placeholders(model: Any) -> dict[str, int]:
     return found
 
 
-def with_media(model: Any, inputs: Inputs, encode: Encode) -> Inputs:
-    """Return the inputs with made-up ids that have room for their media, if they have any."""
-    tokens = placeholders(model)
+def with_media(model: Any, parts: Iterable[Any], inputs: Inputs, encode: Encode) -> Inputs:
+    """Return the inputs with made-up ids that have room for their media, if they have any.
+
+    `parts` are the transformers models within the model.
+    """
+    tokens = _placeholders(model)
     given = dict(zip(positional_names(model.forward), inputs.args, strict=False))
     # A bare shape that is an image's.
     if tokens and isinstance(bare := given.get("input_ids"), InputSpec) and len(bare.shape) > 3:
@@ -63,7 +65,7 @@ def with_media(model: Any, inputs: Inputs, encode: Encode) -> Inputs:
     tokens = {kind: it for kind, it in tokens.items() if given.get(_MEDIA[kind]) is not None}
     if not tokens or given.get("inputs_embeds") is not None:
         return inputs
-    given = _with_sizes(model, given)
+    given = _with_sizes(parts, given)
     if type(pixels := given.get("pixel_values")) is InputSpec:
         given["pixel_values"] = _Content(pixels.shape, pixels.dtype, pixels.name)
     ids = given.pop("input_ids", None)
@@ -90,7 +92,7 @@ def with_media(model: Any, inputs: Inputs, encode: Encode) -> Inputs:
     return Inputs((), {"input_ids": given.pop("input_ids"), **given})
 
 
-def _with_sizes(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+def _with_sizes(parts: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
     """Return the inputs with values in those that hold the sizes of images."""
     for name, value in given.items():
         if not _HOLDS_SIZES.search(name):
@@ -102,9 +104,8 @@ def _with_sizes(model: Any, given: dict[str, Any]) -> dict[str, Any]:
         elif isinstance(value, InputSpec):
             raise InputError(f"A shape does not do for {name}. {_needs_values([name])}")
     # An encoder of images of any size is told each one's, which is that of all if none is padded.
-    shape: Sequence[int] = getattr(given.get("pixel_values"), "shape", ())
+    shape = shape_of(given.get("pixel_values"))
     if len(shape) == 4 and "image_sizes" not in given:
-        parts = (it for it in model.modules() if isinstance(it, PreTrainedModel))
         takes = [positional_names(it.forward) for it in parts]
         if any("image_sizes" in names and "input_ids" not in names for names in takes):
             given["image_sizes"] = np.array([shape[2:]] * shape[0])
@@ -131,11 +132,11 @@ def _features(model: Any, given: dict[str, Any], kind: str, encode: Encode) -> l
     if isinstance(result, Mapping):
         result = next(result[it] for it in ("pooler_output", *result) if it in result)
     # Features for deeper layers may follow those that go into the text.
-    if isinstance(result, tuple) and result and not isinstance(result[0], torch.Tensor):
+    if isinstance(result, tuple) and result and not hasattr(result[0], "shape"):
         result = result[0]
-    if isinstance(result, torch.Tensor):
+    if hasattr(result, "shape"):
         each = prod(result.shape[1:-1])
-        return [each] * result.shape[0] if result.dim() > 2 else [result.shape[0]]
+        return [each] * result.shape[0] if len(result.shape) > 2 else [result.shape[0]]
     return [prod(piece.shape[:-1]) for piece in result or ()]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import PretrainedConfig
 
+from flopcore.sources.hub.settings import parts_of
 from flopcore.trace.events import Settings
 from flopcore.trace.layers import Node
 from flopcore_torch.hf.internals import IS_RELEASE_4, UNHOOKED_FORWARD, accelerate_hooks
@@ -73,8 +74,7 @@ def _without_layer_drop(owner: Any) -> dict[str, Any]:
 def _copied(config: Any, changes: Changes, copies: dict[int, Any]) -> Any:
     if id(config) not in copies:
         twin = copies[id(config)] = copy.copy(config)
-        for name, inner in vars(config).items():
-            if isinstance(inner, PretrainedConfig):
-                vars(twin)[name] = _copied(inner, changes, copies)
+        for name, part in parts_of(config).items():
+            vars(twin)[name] = _copied(part, changes, copies)
         vars(twin).update(changes.get(id(config), {}))
     return copies[id(config)]

@@ -10,6 +10,7 @@ import torch
 
 from flopcore.trace.layers import Node
 from flopcore.tracing.adapter import positional_names
+from flopcore.tracing.inputs import Inputs
 from flopcore.tracing.recorder import Recorder
 from flopcore_torch.hf.kernels import has_kernel
 
@@ -37,7 +38,7 @@ def _attend(
     layer: Any, forward: Any, padding: Any, recorder: Recorder, /, *args: Any, **kwargs: Any
 ) -> Any:
     names = positional_names(forward)
-    given = dict(zip(names, args, strict=False)) | kwargs
+    given = Inputs(args, kwargs).by_name(names)
     with recorder.paused():
         numbers = _sequence_numbers(given)
         # With padding, a kernel goes by that alone.

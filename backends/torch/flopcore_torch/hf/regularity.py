@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from transformers import GenerationConfig
 
+from flopcore.sources.hub.settings import lengths_in
 from flopcore.trace.layers import Node
-from flopcore_torch.hf.inputs import configs_in
 from flopcore_torch.hf.internals import ATTENTION, UNHOOKED_FORWARD, accelerate_hooks
 from flopcore_torch.hf.kernels import PLAIN_ATTENTION
 from flopcore_torch.internals import forward_hooks, global_forward_hooks
@@ -19,19 +18,8 @@ _KNOWN_PACKAGES = {
     "transformers", "torch", "peft", "timm", "accelerate", "kernels", "contextlib",
     "flopcore_torch",
 }  # fmt: skip
-# Settings that are no lengths. Any other integer may be one.
-_NOT_A_LENGTH = re.compile(
-    r"hidden|intermediate|vocab|head|embd|embed_|embedding_size|dim|layer|expert|rank|inner|ffn"
-    r"|^d_(model|ff|kv)$|_ids?$|_index$|token_idx|theta|mel_bins|image_size|state_size|channels"
-    r"|num_buckets|max_distance|^_|^beta_|factor|softcapping|scalar|multiplier"
-)
 # Release 4 keeps these in every config, and they are set aside.
 _OF_GENERATION = set(vars(GenerationConfig()))
-# A limit for learned positions, which fail beyond it, and a threshold only for rescaled ones.
-_POSITIONS = (
-    "max_position_embeddings", "n_positions", "n_ctx", "max_source_positions",
-    "max_target_positions",
-)  # fmt: skip
 
 
 def is_known_code(nodes: Sequence[Node]) -> bool:
@@ -57,22 +45,5 @@ def packages(code: Any) -> set[str]:
 
 
 def thresholds(config: Any) -> set[int]:
-    """Return every length that a config may name: windows, chunks, and limits of positions."""
-    settings = [pair for part in configs_in(config) for pair in _flattened(vars(part))]
-    rescaled = any(value in ("dynamic", "longrope") for _, value in settings if type(value) is str)
-    return {
-        value
-        for name, value in settings
-        if type(value) is int
-        and name not in _OF_GENERATION
-        and (rescaled if name in _POSITIONS else not _NOT_A_LENGTH.search(name))
-    }
-
-
-def _flattened(settings: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        for item in value if isinstance(value, (list, tuple)) else [value]:
-            if not isinstance(item, dict):
-                yield str(name), item
-            elif name not in ("id2label", "label2id", "task_specific_params"):
-                yield from _flattened(item)
+    """Return the lengths at which a series may break."""
+    return lengths_in(config, besides=_OF_GENERATION)
