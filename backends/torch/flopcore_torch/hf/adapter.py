@@ -11,6 +11,8 @@ import transformers
 
 from flopcore.api.attempts import Runner
 from flopcore.guard.undo import Undo
+from flopcore.sources.hub.inputs.defaults import main_input, suited, with_tokens
+from flopcore.sources.hub.inputs.media import with_media
 from flopcore.sources.hub.quiet import quiet
 from flopcore.trace.caching import cached_property
 from flopcore.trace.events import Settings
@@ -21,9 +23,7 @@ from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.rules import Rules
 from flopcore_torch.adapter import ModuleAdapter
 from flopcore_torch.hf.buffers import fill_buffers
-from flopcore_torch.hf.inputs import main_input, suited, with_tokens
 from flopcore_torch.hf.kernels import use_plain_code
-from flopcore_torch.hf.media import with_media
 from flopcore_torch.hf.overrides import override, substitutes
 from flopcore_torch.hf.packing import keep_sequences_apart
 from flopcore_torch.hf.quantised import stored_sizes

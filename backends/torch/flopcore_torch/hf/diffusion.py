@@ -8,7 +8,7 @@ import diffusers
 from torch import nn
 
 from flopcore.guard.undo import Undo
-from flopcore.sources.hub.diffusion_inputs import Component
+from flopcore.sources.hub.inputs.diffusion import Component
 from flopcore.sources.hub.quiet import quiet
 from flopcore.trace.errors import InputError
 from flopcore.tracing.inputs import Inputs

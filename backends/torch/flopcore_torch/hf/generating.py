@@ -13,6 +13,7 @@ import torch
 import transformers
 
 from flopcore.guard.undo import Undo
+from flopcore.sources.hub.inputs.defaults import default_shape, main_input, suited
 from flopcore.sources.hub.settings import plain_token
 from flopcore.trace.errors import InputError
 from flopcore.trace.tensors import Tensor
@@ -24,7 +25,6 @@ from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.steps import NotASeries, Steps
 from flopcore_torch.hf import cache, regularity
 from flopcore_torch.hf.adapter import TransformersAdapter
-from flopcore_torch.hf.inputs import default_shape, main_input, suited
 from flopcore_torch.hf.internals import IS_RELEASE_4
 from flopcore_torch.model import wrappers
 

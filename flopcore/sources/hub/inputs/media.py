@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from flopcore.sources.hub.inputs.defaults import TOKENS, Fixed
 from flopcore.sources.hub.settings import plain_token
 from flopcore.trace.errors import InputError, ModelError
 from flopcore.tracing.adapter import positional_names
 from flopcore.tracing.inputs import Inputs, InputSpec, shape_of
-from flopcore_torch.hf.inputs import TOKENS, Fixed
 
 # The input of each kind of medium, in the order in which `mm_token_type_ids` numbers them from 1.
 _MEDIA = {"image": "pixel_values", "video": "pixel_values_videos", "audio": "input_features"}
