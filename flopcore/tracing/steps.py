@@ -141,6 +141,14 @@ class Steps:
         self.length += steps
         self._jumped = steps
 
+    def resume(self, cache: Sequence[Tensor]) -> None:
+        """Note the cache that was made in place of the skipped steps, as an estimate needs."""
+        trace = self._recorder.trace
+        for tensor in cache:
+            trace.cached.add(tensor.storage)
+            if trace.settings.serving:
+                tensor.storage.bytes = tensor.bytes
+
 
 def _in_line(first: Trace, second: Trace, far: Trace, distance: int) -> bool:
     """Return whether `far`, that many steps after `second`, continues the line from `first`."""

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
 from flopcore.guard.undo import Undo
-from flopcore.sources.hub.inputs.defaults import default_shape, main_input, suited
+from flopcore.sources.hub.inputs.defaults import prompt_for
 from flopcore.sources.hub.settings import plain_token
 from flopcore.trace.errors import InputError
 from flopcore.trace.tensors import Tensor
-from flopcore.tracing.constants import COMPUTED_ELEMENTS
 from flopcore.tracing.generation import Generator, LanguageModel, Plan
-from flopcore.tracing.inputs import Inputs, InputSpec, is_array
+from flopcore.tracing.inputs import Inputs
 from flopcore.tracing.language.serving import Engine
 from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.steps import NotASeries, Steps
@@ -28,19 +24,16 @@ from flopcore_torch.hf.adapter import TransformersAdapter
 from flopcore_torch.hf.internals import IS_RELEASE_4
 from flopcore_torch.model import wrappers
 
-_IDS, _DECODER_IDS = "input_ids", "decoder_input_ids"
-
 
 class TransformersModel(TransformersAdapter, LanguageModel):
     def generator(self, plan: Plan, dtype: str | None) -> Generator:
         return TransformersGenerator(self.model, plan, dtype)
 
 
-class TransformersGenerator(TransformersAdapter, Generator):
+class TransformersGenerator(Generator, TransformersAdapter):
     def __init__(self, model: Any, plan: Plan, dtype: str | None) -> None:
         super().__init__(model)
         self.plan = plan
-        self._may_jump = False
         inner, name = self.inner, type(self.inner).__name__
         if not (isinstance(inner, transformers.GenerationMixin) and inner.can_generate()):
             raise InputError(f"{name} does not generate text. Count one pass with flopcore.count.")
@@ -53,47 +46,24 @@ class TransformersGenerator(TransformersAdapter, Generator):
                 f" Convert it first: model.to(torch.{dtype})."
             )
 
-    def entry_point(self) -> None:
-        return None
+    def set_prompt(self, given: Inputs) -> None:
+        inputs, shape = prompt_for(self.inner, given, self.plan.prompt)
+        self.use_prompt(self._with_media(inputs), shape)
 
-    def run(self, inputs: Inputs, recorder: Recorder, undo: Undo) -> None:
-        self._batch = inputs.batch or self.plan.batch
-        times, left = divmod(self._batch, self._prompts)
-        if left:
-            raise InputError(f"A batch must be a multiple of the {self._prompts} prompts given.")
-        given = self._given.kwargs
-        self._prompt = Inputs((), {name: _repeated(it, times) for name, it in given.items()})
-        try:
-            self._generate(recorder)
-        except Exception:
-            tokens = self.plan.prompt + self.plan.new_tokens
-            if recorder.value_read is None or tokens <= COMPUTED_ELEMENTS:
-                raise
-            # It was a mask or the positions that had no values, and weights would be no cure.
-            recorder.value_read = None
-            raise InputError(
-                f"prompt + new_tokens is {tokens:,}. generate() reads each sequence's mask and "
-                f"positions, which a count from shapes has for {COMPUTED_ELEMENTS:,} tokens."
-            ) from None
+    def repeated(self, tensor: Any, times: int) -> Any:
+        tensor = tensor.expand(times, *tensor.shape).flatten(0, 1)
+        # Models view a batch of lists of images as one list, which takes a tensor without repeats.
+        return tensor.contiguous() if tensor.dim() > 4 else tensor
 
-    def _generate(self, recorder: Recorder) -> None:
-        # Only a shapes run proves that the work does not depend on values.
-        self._may_jump = recorder.trace.settings.shapes_only
-        try:
-            with Undo() as undo:
-                super().run(self._prompt, recorder, undo)
-        except NotASeries:
-            self._may_jump = False
-            recorder.cut().inputs.clear()
-            with Undo() as undo:
-                super().run(self._prompt, recorder, undo)
+    def generate(self, prompt: Inputs, recorder: Recorder, undo: Undo) -> None:
+        TransformersAdapter.run(self, prompt, recorder, undo)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], recorder: Recorder) -> Any:
         self.adjust(recorder)
         model, plan = self.inner, self.plan
         config = model.config
         # An encoder-decoder's decoder starts from one token.
-        start = kwargs.get(_DECODER_IDS if config.is_encoder_decoder else _IDS)
+        start = kwargs.get("decoder_input_ids" if config.is_encoder_decoder else "input_ids")
         self.steps = Steps(
             recorder,
             1 if start is None else start.shape[1],
@@ -101,61 +71,13 @@ class TransformersGenerator(TransformersAdapter, Generator):
             regularity.thresholds(config),
             Engine(self.weight_shapes),
         )
-        self.steps.decode.outline.inputs = [("input_ids", (self._batch, 1), "int64")]
-        may_jump = self._may_jump and regularity.is_known_code(self.nodes)
+        self.steps.decode.outline.inputs = [("input_ids", (self.batch, 1), "int64")]
+        may_jump = self.may_jump and regularity.is_known_code(self.nodes)
         loop = _Loop(self, recorder, may_jump)
-        with loop.listening():
-            loop.generate(kwargs)
-            while self.steps.left:
-                loop.jump()
+        loop.run(kwargs)
         self.steps.finish()
         kept = cache.contents(loop.cache, self.nodes, self.settings.serving)
         self.cache_bytes = sum(prod(shape) * one.element_size() for one, shape in kept)
-
-    def set_prompt(self, given: Inputs) -> None:
-        model, (prompt, new_tokens, batch) = self.inner, self.plan
-        main = main_input(model)
-        # An encoder of sound or images leaves the text to the decoder.
-        text = _DECODER_IDS if model.config.is_encoder_decoder and main != _IDS else _IDS
-        inputs = dict(given.kwargs)
-        if not given:
-            inputs = {text: InputSpec((1, prompt))}
-        if text != _IDS and _IDS in inputs:
-            inputs.setdefault(text, inputs.pop(_IDS))
-        if text != _IDS and main not in inputs:
-            shape = default_shape(model, main)
-            if shape is None:
-                raise InputError(f"The shape of {main} is not known; give it in a dict as prompt.")
-            inputs = {main: InputSpec((_batch_of(inputs.get(text)), *shape[1:])), **inputs}
-        if text not in inputs:
-            if text == _IDS:
-                raise InputError(f"The prompt needs input_ids; it has {', '.join(inputs)}.")
-            inputs[text] = InputSpec((_batch_of(inputs[main]), 1))
-        if len(shape := tuple(getattr(inputs[text], "shape", ()))) != 2:
-            raise InputError(f"The prompt's {text} must be a tensor or a shape (batch, tokens).")
-        self.plan, self._prompts = Plan(shape[1], new_tokens, batch * shape[0]), shape[0]
-        filled = suited(model, Inputs((), inputs)).kwargs
-        plain = Inputs((), {name: filled[name] for name in inputs})
-        self._given = self._with_media(plain)
-
-
-def _batch_of(value: Any) -> int:
-    return int(next(iter(getattr(value, "shape", ())), 1))
-
-
-def _repeated(value: Any, times: int) -> Any:
-    """Return one of a prompt's inputs for so many such prompts."""
-    if times == 1 or not (isinstance(value, list) or len(getattr(value, "shape", ()))):
-        return value
-    if isinstance(value, list):
-        return value * times
-    if isinstance(value, InputSpec):
-        return replace(value, shape=(times * value.shape[0], *value.shape[1:]))
-    if is_array(value):
-        return np.concatenate([value] * times)
-    value = value.expand(times, *value.shape).flatten(0, 1)
-    # Models view a batch of lists of images as one list, which takes a tensor without repeats.
-    return value.contiguous() if value.dim() > 4 else value
 
 
 class _Loop:
@@ -177,12 +99,13 @@ class _Loop:
         # Without the model's own settings: no sampling, no penalties and no early end.
         model.generation_config = transformers.GenerationConfig()
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
+    def run(self, prompt: dict[str, Any]) -> None:
         with self._model.register_forward_hook(self._after_pass, with_kwargs=True):
-            yield
+            self._generate(prompt)
+            while self._steps.left:
+                self._jump()
 
-    def generate(self, inputs: dict[str, Any]) -> None:
+    def _generate(self, inputs: dict[str, Any]) -> None:
         config = transformers.GenerationConfig(
             max_new_tokens=self._steps.left,
             do_sample=False,
@@ -202,18 +125,14 @@ class _Loop:
             stopping_criteria=transformers.StoppingCriteriaList([self._end_step]),
         )
 
-    def jump(self) -> None:
+    def _jump(self) -> None:
         steps, model = self._steps, self._model
         skipped = steps.skippable()
         if not (self._may_jump and skipped):
             raise RuntimeError(f"generate() stopped with {steps.left:,} tokens to go")
         steps.skip(skipped)
         cache.lengthen(self.cache, steps.length, skipped)
-        if (trace := self._recorder.trace).settings.kernels:
-            for tensor in self._cached():
-                trace.cached.add(tensor.storage)
-                if trace.settings.serving:
-                    tensor.storage.bytes = tensor.bytes
+        steps.resume(self._cached())
         one = torch.full_like(self._tokens[:, -1:], self._token)
         if model.config.is_encoder_decoder:
             inputs = {"decoder_input_ids": one, "encoder_outputs": self._encoded}
@@ -229,7 +148,7 @@ class _Loop:
             more = 0 if model.config.is_encoder_decoder else steps.length + 1 - mask.shape[1]
             inputs["attention_mask"] = torch.cat([mask, mask.new_ones(mask.shape[0], more)], 1)
         try:
-            self.generate({**inputs, self._cache_name: self.cache})
+            self._generate({**inputs, self._cache_name: self.cache})
         except Exception as error:
             failure = self._recorder.failure
             # Stepping would run out of positions or values too. Any other error may be the jump's.
@@ -240,7 +159,9 @@ class _Loop:
             raise NotASeries from error
 
     def _cached(self) -> list[Tensor]:
-        kept = cache.contents(self.cache, self._nodes, self._recorder.trace.settings.serving)
+        """Return the cache's tensors, if the run is an estimate's."""
+        settings = self._recorder.trace.settings
+        kept = cache.contents(self.cache, self._nodes, settings.serving) if settings.kernels else ()
         return [it._replace(shape=shape) for one, shape in kept for it in self._tensors.all_in(one)]
 
     def _after_pass(self, _model: Any, _args: Any, kwargs: dict[str, Any], output: Any) -> None:
@@ -264,8 +185,7 @@ class _Loop:
 
     def _end_step(self, tokens: Any, *_: Any, **__: Any) -> Any:
         steps = self._steps
-        kernels = self._recorder.trace.settings.kernels
-        steps.end_step(self._cached() if kernels else ())
+        steps.end_step(self._cached())
         self._tokens = tokens
         stop = not steps.left or (
             self._may_jump and steps.skippable() and cache.can_lengthen(self.cache, steps.length)

@@ -20,7 +20,7 @@ TOKENS = 128
 _IMAGE_SIZE = 224
 _SAMPLES_A_SECOND = 16_000
 _FRAMES_A_SECOND = 100
-_DECODER_IDS = "decoder_input_ids"
+_IDS, _DECODER_IDS = "input_ids", "decoder_input_ids"
 # What can be given in place of each side's usual input.
 _ENCODER_INPUTS = {"inputs_embeds", "encoder_outputs"}
 _DECODER_INPUTS = {_DECODER_IDS, "decoder_inputs_embeds", "labels"}
@@ -61,7 +61,7 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
     needed = _needed(model, main, parameters)
     # Switches, such as `use_cache=False`, are no input.
     switches = all(isinstance(one, (int, NoneType)) for one in inputs.kwargs.values())
-    if not inputs.args and switches and (shape := default_shape(model, main)):
+    if not inputs.args and switches and (shape := _default_shape(model, main)):
         inputs = Inputs((), {main: InputSpec(shape), **inputs.kwargs})
     inputs = _by_keyword(inputs, parameters, needed).named(parameters)
     given = inputs.by_name(parameters)
@@ -71,11 +71,34 @@ def suited(model: Any, inputs: Inputs) -> Inputs:
     for name in needed if shapes else ():
         supplied = _DECODER_INPUTS if name == _DECODER_IDS else {name, *_ENCODER_INPUTS}
         if all(given.get(key) is None for key in supplied):
-            like_source = name == _DECODER_IDS and main == "input_ids"
-            shape = shapes[0][:2] if like_source else default_shape(model, name)
+            like_source = name == _DECODER_IDS and main == _IDS
+            shape = shapes[0][:2] if like_source else _default_shape(model, name)
             if shape:
                 more[name] = InputSpec((shapes[0][0], *shape[1:]))
     return with_tokens(model, Inputs(inputs.args, {**inputs.kwargs, **more}).named(parameters))
+
+
+def prompt_for(model: Any, given: Inputs, tokens: int) -> tuple[Inputs, Shape]:
+    """Return the inputs to generate from, and their text's shape. `tokens` is the default's."""
+    main = main_input(model)
+    # An encoder of sound or images leaves the text to the decoder.
+    text = _DECODER_IDS if model.config.is_encoder_decoder and main != _IDS else _IDS
+    inputs = dict(given.kwargs) if given else {text: InputSpec((1, tokens))}
+    if text != _IDS and _IDS in inputs:
+        inputs.setdefault(text, inputs.pop(_IDS))
+    if text != _IDS and main not in inputs:
+        shape = _default_shape(model, main)
+        if shape is None:
+            raise InputError(f"The shape of {main} is not known; give it in a dict as prompt.")
+        inputs = {main: InputSpec((_batch_of(inputs.get(text)), *shape[1:])), **inputs}
+    if text not in inputs:
+        if text == _IDS:
+            raise InputError(f"The prompt needs input_ids; it has {', '.join(inputs)}.")
+        inputs[text] = InputSpec((_batch_of(inputs[main]), 1))
+    if len(shape := shape_of(inputs[text])) != 2:
+        raise InputError(f"The prompt's {text} must be a tensor or a shape (batch, tokens).")
+    filled = suited(model, Inputs((), inputs)).kwargs
+    return Inputs((), {name: filled[name] for name in inputs}), shape
 
 
 def with_tokens(model: Any, inputs: Inputs) -> Inputs:
@@ -90,12 +113,16 @@ def main_input(model: Any) -> str:
     return str(name if name in parameters or not parameters else parameters[0])
 
 
+def _batch_of(value: Any) -> int:
+    return int(next(iter(shape_of(value)), 1))
+
+
 def _needed(model: Any, main: str, parameters: Sequence[str]) -> list[str]:
     """The inputs that the model cannot run without."""
     if getattr(model.config, "is_encoder_decoder", False) and _DECODER_IDS in parameters:
         return [main, _DECODER_IDS]
     # Two towers that are compared, as in CLIP.
-    towers = [name for name in ("input_ids", "pixel_values") if name in parameters]
+    towers = [name for name in (_IDS, "pixel_values") if name in parameters]
     if len(towers) == 2 and "return_loss" in parameters:
         return towers
     return [main]
@@ -110,7 +137,7 @@ def _by_keyword(inputs: Inputs, parameters: Sequence[str], needed: list[str]) ->
     if "pixel_values" in needed[1:] and args and len(args[0].shape) > 3:
         names = needed[::-1][: len(args)]
     # A model of the user's own may leave `main_input_name` at its default, whatever it takes.
-    unlikely = names[:1] == ["input_ids"] and len(args[0].shape) > 3
+    unlikely = names[:1] == [_IDS] and len(args[0].shape) > 3
     if len(names) < len(args) or unlikely or list(parameters[: len(args)]) in ([], names):
         return inputs
     return Inputs((), {**dict(zip(names, args, strict=True)), **inputs.kwargs})
@@ -124,7 +151,7 @@ def _filled(blank: InputSpec, model: Any) -> InputSpec:
     whole = blank.name.endswith(("_ids", "attention_mask")) and len(blank.shape) < 4
     if whole and blank.dtype is None:
         blank = replace(blank, dtype="int64")
-    if blank.name not in ("input_ids", _DECODER_IDS) or isinstance(blank, Fixed):
+    if blank.name not in (_IDS, _DECODER_IDS) or isinstance(blank, Fixed):
         return blank
     if not blank.discrete:
         raise InputError(
@@ -132,15 +159,15 @@ def _filled(blank: InputSpec, model: Any) -> InputSpec:
             f'convert the model, or name it with model_options={{"dtype": "{blank.dtype}"}}.'
         )
     end = getattr(config, "eos_token_id", None)
-    ends = getattr(config, "is_encoder_decoder", False) and blank.name == "input_ids"
+    ends = getattr(config, "is_encoder_decoder", False) and blank.name == _IDS
     last = end if ends and isinstance(end, int) and end < setting(config, "vocab_size", 0) else None
     return Tokens(blank.shape, blank.dtype, blank.name, plain_token(config), last)
 
 
-def default_shape(model: Any, name: str) -> Shape | None:
+def _default_shape(model: Any, name: str) -> Shape | None:
     """128 tokens, one image or clip at the model's size, or its window or a second of sound."""
     config = model.config
-    if name in ("input_ids", _DECODER_IDS):
+    if name in (_IDS, _DECODER_IDS):
         text = config.get_text_config(decoder=True) if name == _DECODER_IDS else config
         limit = setting(text, "max_target_positions max_position_embeddings", TOKENS)
         choices = (2,) if type(model).__name__.endswith("MultipleChoice") else ()
