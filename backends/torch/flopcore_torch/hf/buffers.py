@@ -29,6 +29,13 @@ def fill_buffers(nodes: Sequence[Node], large: bool = False) -> None:
                 _fill(node, names)
 
 
+def model_around(node: Node) -> Any:
+    """Return the nearest transformers model that holds a layer, or else the root."""
+    while node.parent and not isinstance(node.layer, PreTrainedModel):
+        node = node.parent
+    return node.layer
+
+
 def _derived_buffers(layer: Any, large: bool) -> list[str]:
     return [
         name
@@ -44,13 +51,10 @@ def _is_blank(tensor: Any) -> bool:
 
 
 def _fill(node: Node, names: list[str]) -> None:
-    layer, owner = node.layer, node
-    while owner.parent and not isinstance(owner.layer, PreTrainedModel):
-        owner = owner.parent
+    layer, owner = node.layer, model_around(node)
     if IS_RELEASE_4:
-        _fill_from_twin(
-            layer, getattr(layer, "config", None) or getattr(owner.layer, "config", None), names
-        )
+        config = getattr(layer, "config", None) or getattr(owner, "config", None)
+        _fill_from_twin(layer, config, names)
         return
     # Initialising a layer would overwrite any real tensor in it.
     held = [*layer.parameters(), *buffers_of(layer).values()]
@@ -62,7 +66,7 @@ def _fill(node: Node, names: list[str]) -> None:
     buffers_of(layer).update(blanks)
     # A buffer that this does not fill stays without values, which is safe.
     with suppress(Exception), torch.device("cpu"):
-        initialise(owner.layer, layer)
+        initialise(owner, layer)
     vars(layer).clear()
     vars(layer).update(attributes)
     for name, blank in blanks.items():

@@ -18,11 +18,11 @@ from flopcore.sources.hub.configs import read_config
 from flopcore.sources.hub.locations import CONFIG
 from flopcore.sources.hub.recipes import Recipe
 from flopcore.sources.hub.settings import configs_in
+from flopcore.sources.hub.stored_sizes import OLD_SETTING, SETTING, quantisation_of
 from flopcore.trace.errors import InputError
 from flopcore_torch.hf import internals
 from flopcore_torch.hf.adapter import NAMED_CLASS
 from flopcore_torch.hf.kernels import PLAIN_ATTENTION, is_kernel
-from flopcore_torch.hf.quantised import OLD_SETTING, SETTING, quantisation_of
 
 
 def build(recipe: Recipe) -> Any:
