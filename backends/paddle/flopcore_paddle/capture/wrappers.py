@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import paddle
@@ -13,7 +14,7 @@ from flopcore.tracing.adapter import COMMUNICATION_NOTE
 from flopcore.tracing.unseen.escapes import holds_array
 from flopcore_paddle import internals
 from flopcore_paddle.capture import py_layers
-from flopcore_paddle.capture.capture import current
+from flopcore_paddle.capture.capture import Capture, current
 from flopcore_paddle.capture.execution.collectives import NoPeers
 from flopcore_paddle.internals import LoadedProgram, Parameter, StaticFunction
 from flopcore_paddle.stand_in import StandIn
@@ -23,64 +24,98 @@ Function = Callable[..., Any]
 
 def members() -> Iterator[tuple[Any, str, Any]]:
     """Yield attributes of classes and modules, with what replaces each."""
-    yield StaticFunction, "__call__", _eager(StaticFunction.__call__)
-    yield LoadedProgram, "__call__", _opaque(LoadedProgram.__call__)
+    for owner, name, replacement in _REPLACED:
+        yield owner, name, _in_count(replacement, getattr(owner, name))
+    data, grad = vars(paddle.Tensor)["data"], vars(paddle.Tensor)["grad"]
+    read = _in_count(partial(_as_operator, "detach"), data.__get__)
+    write = _in_count(partial(_as_operator, "set_value"), data.__set__)
+    yield paddle.Tensor, "data", property(read, write)
+    yield paddle.Tensor, "grad", property(grad.__get__, _in_count(_set_gradient, grad.__set__))
+    group = vars(internals.Group)["process_group"]
+    yield internals.Group, "process_group", property(_in_count(_process_group, group.__get__))
     yield paddle.autograd.PyLayer, "apply", classmethod(py_layers.apply)
     module, name = internals.RECOMPUTE_BY_HOOKS
     yield module, name, py_layers.marking(getattr(module, name))
+    # The rest are for stand-ins, in whichever thread they turn up.
     variable = type(internals.Variable)
     yield variable, "__instancecheck__", _accepting_stand_ins(variable.__instancecheck__)
-    yield paddle.Tensor, "data", _data(vars(paddle.Tensor)["data"])
-    yield paddle.Tensor, "__rmatmul__", _reflected_product(paddle.Tensor.__rmatmul__)
-    for name in "get_tensor", "value", "data_ptr":
-        yield paddle.Tensor, name, _exposing(name, getattr(paddle.Tensor, name))
     for owner in (paddle, paddle.Tensor) if hasattr(paddle, "narrow") else ():
         yield owner, "narrow", _narrowing(owner.narrow)
     for owner in paddle, paddle.Tensor:
         yield owner, "expand_as", _expanding(owner.expand_as)
-    creation, name = internals.TO_TENSOR
-    yield creation, name, _converting(getattr(creation, name))
-    yield paddle.Tensor, "clear_gradient", _sparing(paddle.Tensor.clear_gradient)
-    yield paddle.Tensor, "grad", _gradient(vars(paddle.Tensor)["grad"])
-    yield paddle.Tensor, "register_hook", _removed_afterwards(paddle.Tensor.register_hook)
-    yield internals.Group, "process_group", _alone(vars(internals.Group)["process_group"])
     for name in "shard_tensor", "unshard_dtensor":
         yield paddle.distributed, name, _already_whole(getattr(paddle.distributed, name))
-    if hasattr(internals.CORE, "reshard"):
-        yield internals.CORE, "reshard", _unmoved(internals.CORE.reshard)
 
 
-def _guarded(tensor: Any) -> bool:
-    """Return whether a count that must leave this tensor as it was is running in this thread."""
-    capture = current.capture
-    return bool(capture and capture.state and id(tensor) in capture.state.snapshot.held)
+def _in_count(replacement: Function, original: Function) -> Function:
+    """Return what calls `replacement(capture, original, ...)` in a count, and else the original."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (capture := current.capture) is None:
+            return original(*args, **kwargs)
+        return replacement(capture, original, *args, **kwargs)
+
+    return call
 
 
-def _sparing(original: Function) -> Function:
+def _as_operator(name: str, capture: Capture, original: Function, *args: Any) -> Any:
+    return capture.operator(name, original, args, {})
+
+
+def _call_eagerly(_capture: Capture, _original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A `to_static` function runs as written. Paddle's own switch is for all threads, and warns."""
+    return internals.call_as_written(*args, **kwargs)
+
+
+def _reflected_product(_capture: Capture, _original: Function, tensor: Any, other: Any) -> Any:
+    return paddle.matmul(paddle.to_tensor(other), tensor)
+
+
+def _expose(name: str, capture: Capture, original: Function, tensor: Any) -> Any:
+    """Call a method that hands out a tensor's memory, to be read or written unseen."""
+    with capture.unseen():
+        if type(tensor) is StandIn or capture.tensors.is_tainted(tensor):
+            raise capture.recorder.values_needed(name)
+        # Kernels are given weights by address to read them, and copies would not fit.
+        if capture.state and not (name == "data_ptr" and isinstance(tensor, Parameter)):
+            capture.state.before_write(tensor)
+        capture.escapes.leave(tensor, shared=True, by_address=True)
+    return original(tensor)
+
+
+def _to_tensor(capture: Capture, original: Function, data: Any, *args: Any, **kwargs: Any) -> Any:
+    """This is no operator, but where its result came from matters."""
+    tensor, tensors = original(data, *args, **kwargs), capture.tensors
+    if type(tensor) is StandIn or tensor is data:
+        return tensor
+    if isinstance(data, paddle.Tensor):
+        pass_on_origin([tensors.of(data)], [tensors.of(tensor)])
+    else:
+        tensors.storage_of_result(tensor)
+        capture.escapes.made(tensor, from_array=bool(capture.escapes.exits) and holds_array([data]))
+    return tensor
+
+
+def _clear_gradient(
+    capture: Capture, original: Function, tensor: Any, *args: Any, **kwargs: Any
+) -> Any:
     """Leave the gradients of the model's own tensors alone."""
-    return lambda tensor, *args, **kwargs: (
-        None if _guarded(tensor) else original(tensor, *args, **kwargs)
-    )
+    guarded = capture.state and id(tensor) in capture.state.snapshot.held
+    return None if guarded else original(tensor, *args, **kwargs)
 
 
-def _gradient(original: Any) -> property:
-    def assign(tensor: Any, value: Any) -> None:
-        if (capture := current.capture) and capture.state:
-            with capture.unseen():
-                capture.state.before_backward()
-        original.__set__(tensor, value)
-
-    return property(original.__get__, assign)
+def _set_gradient(capture: Capture, original: Function, tensor: Any, value: Any) -> None:
+    if capture.state:
+        with capture.unseen():
+            capture.state.before_backward()
+    original(tensor, value)
 
 
-def _removed_afterwards(original: Function) -> Function:
-    def register_hook(tensor: Any, hook: Any) -> Any:
-        handle = original(tensor, hook)
-        if current.capture and current.capture.state and _guarded(tensor):
-            current.capture.state.undo.add(_remove_once, [handle])
-        return handle
-
-    return register_hook
+def _register_hook(capture: Capture, original: Function, tensor: Any, hook: Any) -> Any:
+    handle = original(tensor, hook)
+    if capture.state and id(tensor) in capture.state.snapshot.held:
+        capture.state.undo.add(_remove_once, [handle])
+    return handle
 
 
 def _remove_once(handles: list[Any]) -> None:
@@ -88,24 +123,30 @@ def _remove_once(handles: list[Any]) -> None:
         handles.pop().remove()
 
 
-def _alone(original: Any) -> property:
-    def process_group(group: Any) -> Any:
-        capture = current.capture
-        if capture is None or capture.state is None:
-            return original.__get__(group)
-        capture.recorder.note(COMMUNICATION_NOTE)
-        return NoPeers()
-
-    return property(process_group)
+def _process_group(capture: Capture, original: Function, group: Any) -> Any:
+    if capture.state is None:
+        return original(group)
+    capture.recorder.note(COMMUNICATION_NOTE)
+    return NoPeers()
 
 
-def _unmoved(original: Function) -> Function:
+def _reshard(capture: Capture, original: Function, tensor: Any, *args: Any) -> Any:
     """A distributed tensor's shape is that of its whole, which moving its parts does not change."""
+    return tensor if capture.state else original(tensor, *args)
 
-    def reshard(tensor: Any, *args: Any) -> Any:
-        return tensor if current.capture and current.capture.state else original(tensor, *args)
 
-    return reshard
+_REPLACED: list[tuple[Any, str, Function]] = [
+    (StaticFunction, "__call__", _call_eagerly),
+    # A loaded program inside a live model is one unpriced operator. A stand-in would abort it.
+    (LoadedProgram, "__call__", partial(_as_operator, "run_program")),
+    (*internals.TO_TENSOR, _to_tensor),
+    (paddle.Tensor, "__rmatmul__", _reflected_product),
+    *((paddle.Tensor, it, partial(_expose, it)) for it in ("get_tensor", "value", "data_ptr")),
+    (paddle.Tensor, "clear_gradient", _clear_gradient),
+    (paddle.Tensor, "register_hook", _register_hook),
+]
+if hasattr(internals.CORE, "reshard"):
+    _REPLACED.append((internals.CORE, "reshard", _reshard))
 
 
 def _already_whole(original: Function) -> Function:
@@ -143,40 +184,6 @@ def _expanding(original: Function) -> Function:
     return expand_as
 
 
-def _exposing(name: str, original: Function) -> Function:
-    """Wrap a method that hands out a tensor's memory, to be read or written unseen."""
-
-    def method(tensor: Any) -> Any:
-        if capture := current.capture:
-            with capture.unseen():
-                if type(tensor) is StandIn or capture.tensors.is_tainted(tensor):
-                    raise capture.recorder.values_needed(name)
-                # Kernels are given weights by address to read them, and copies would not fit.
-                if capture.state and not (name == "data_ptr" and isinstance(tensor, Parameter)):
-                    capture.state.before_write(tensor)
-                capture.escapes.leave(tensor, shared=True, by_address=True)
-        return original(tensor)
-
-    return method
-
-
-def _converting(original: Function) -> Function:
-    def to_tensor(data: Any, *args: Any, **kwargs: Any) -> Any:
-        tensor = original(data, *args, **kwargs)
-        # This is no operator, but where its result came from matters.
-        if (capture := current.capture) and type(tensor) is not StandIn and tensor is not data:
-            tensors = capture.tensors
-            if not isinstance(data, paddle.Tensor):
-                tensors.storage_of_result(tensor)
-                from_array = bool(capture.escapes.exits) and holds_array([data])
-                capture.escapes.made(tensor, from_array=from_array)
-            else:
-                pass_on_origin([tensors.of(data)], [tensors.of(tensor)])
-        return tensor
-
-    return to_tensor
-
-
 def _accepting_stand_ins(original: Any) -> Function:
     """`isinstance(x, Variable)`, which Paddle uses to mean any tensor, goes by the true type."""
     return lambda kind, value: type(value) is StandIn or original(value)
@@ -192,52 +199,3 @@ def for_method(name: str, wrapper: Function) -> Function:
         return wrapper(tensor, other)
 
     return compare
-
-
-def _reflected_product(original: Function) -> Function:
-    def multiply(tensor: Any, other: Any) -> Any:
-        if current.capture is None:
-            return original(tensor, other)
-        return paddle.matmul(paddle.to_tensor(other), tensor)
-
-    return multiply
-
-
-def _eager(original: Function) -> Function:
-    """A `to_static` function runs as written. Paddle's own switch is for all threads, and warns."""
-
-    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if current.capture is None:
-            return original(function, *args, **kwargs)
-        return internals.call_as_written(function, *args, **kwargs)
-
-    return call
-
-
-def _opaque(original: Function) -> Function:
-    """A loaded program inside a live model is one unpriced operator. A stand-in would abort it."""
-
-    def call(*args: Any) -> Any:
-        if current.capture is None:
-            return original(*args)
-        return current.capture.operator("run_program", original, args, {})
-
-    return call
-
-
-def _data(original: Any) -> property:
-    def assign(tensor: Any, value: Any) -> None:
-        if current.capture is None:
-            original.__set__(tensor, value)
-        else:
-            current.capture.operator("set_value", original.__set__, (tensor, value), {})
-
-    def read(tensor: Any) -> Any:
-        if current.capture is None:
-            return original.__get__(tensor)
-        return current.capture.operator("detach", _get_data, (tensor,), {})
-
-    return property(read, assign)
-
-
-_get_data = vars(paddle.Tensor)["data"].__get__
