@@ -7,7 +7,9 @@ the true values there. So each keeps the steps that would make it.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from flopcore.trace.nested import find, replace
 # While a count runs, a constant is computed only if no step of it gives more elements than this.
 COMPUTED_ELEMENTS = 2**26
 _clock = count()
+_CachedFunction: Any = type(lru_cache(abs))
 
 
 class _Step(NamedTuple):
@@ -117,3 +120,16 @@ def add_step(
         memory.steps.append(step)
     for constant in written:
         constant._memory.shortcuts.clear()
+
+
+def drop_from_caches(tensors: Sequence[Any]) -> None:
+    """Empty each `lru_cache` that holds one of these, which is cheaper than computing it."""
+    holders = list(tensors)
+    # The cache itself, or its dict, or a tuple in that.
+    for _ in range(3 if holders else 0):
+        holders = [
+            it for it in gc.get_referrers(*holders) if type(it) in (tuple, dict, _CachedFunction)
+        ]
+        for cache in holders:
+            if type(cache) is _CachedFunction:
+                cache.cache_clear()

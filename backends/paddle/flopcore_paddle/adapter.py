@@ -24,7 +24,7 @@ from flopcore.tracing.unseen.triton import watch_launches
 from flopcore_paddle import internals
 from flopcore_paddle.capture.capture import Capture, current
 from flopcore_paddle.capture.execution.shape_run import ShapeRun
-from flopcore_paddle.capture.gpu import pretend_gpu, refuse_missing_devices
+from flopcore_paddle.capture.gpu import missing_devices_refused, pretended_gpu
 from flopcore_paddle.capture.inputs import build_inputs
 from flopcore_paddle.capture.patches import patch
 from flopcore_paddle.capture.tensors import PaddleTensors
@@ -125,9 +125,9 @@ class LayerAdapter(LiveAdapter):
         self._start(capture, undo)
         with recorder.paused():
             state.set_training(settings.training)
-        refuse_missing_devices(undo)
+        missing_devices_refused.hold(undo)
         if settings.pretend_gpu:
-            pretend_gpu(undo)
+            pretended_gpu.hold(undo)
         before = self.outline()
         output = read_out(self.model(*args, **kwargs), recorder)
         if self.outline() != before:

@@ -22,11 +22,6 @@ class _CpuPlace:
         return paddle.CPUPlace()
 
 
-def refuse_missing_devices(undo: Undo) -> None:
-    """Make it an error to name a device that this build lacks. Paddle 3.0 ends the process."""
-    _refused.hold(undo)
-
-
 def _refuse_places(undo: Undo) -> None:
     for device in "CUDA", "XPU", "IPU":
         if not getattr(paddle.device, f"is_compiled_with_{device.lower()}")():
@@ -35,11 +30,6 @@ def _refuse_places(undo: Undo) -> None:
 
 def _refuse(place: Any, *_: Any) -> None:
     raise ValueError(f"Paddle is not compiled with {type(place).__name__.removesuffix('Place')}.")
-
-
-def pretend_gpu(undo: Undo) -> None:
-    """Send to the CPU what is sent to a GPU. In other threads that would only have failed."""
-    _replaced.hold(undo)
 
 
 def _on_cpu(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -60,5 +50,7 @@ def _replace_functions(undo: Undo) -> None:
         undo.set(module, "synchronize", lambda *_, **__: None)
 
 
-_refused = Shared(_refuse_places)
-_replaced = Shared(_replace_functions)
+# Makes it an error to name a device that this build lacks. Paddle 3.0 ends the process.
+missing_devices_refused = Shared(_refuse_places)
+# Sends to the CPU what is sent to a GPU. In other threads that would only have failed.
+pretended_gpu = Shared(_replace_functions)

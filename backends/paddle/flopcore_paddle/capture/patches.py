@@ -7,15 +7,15 @@ thread that is not counting.
 
 from __future__ import annotations
 
-import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial, wraps
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
 import paddle
 
+from flopcore.guard.bindings import Namespace, Wrappers
 from flopcore.guard.undo import Shared, Undo
 from flopcore.trace.errors import escaped_stand_in
 from flopcore.trace.events import BACKWARD_PASS
@@ -26,7 +26,6 @@ from flopcore_paddle.operators.functions import FUNCTIONS, CompositeOp
 from flopcore_paddle.stand_in import strayed
 
 Function = Callable[..., Any]
-Namespace = dict[str, Any]
 _ARITHMETIC = {
     "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "truediv": "divide",
     "floordiv": "floor_divide", "pow": "elementwise_pow", "mod": "remainder", "matmul": "matmul",
@@ -46,8 +45,14 @@ _METHODS = {
 }  # fmt: skip
 
 _lock = threading.RLock()
-# By the id of each function that has been wrapped: the function and its wrapper.
-_wrappers: dict[int, tuple[Function, Function]] = {}
+
+
+def _holds_originals(module: str) -> bool:
+    is_paddles = module.partition(".")[0] == "paddle"
+    return is_paddles and (module.endswith(("_C_ops", "_pir_ops")) or "libpaddle" in module)
+
+
+_wrappers = Wrappers(spared=_holds_originals)
 
 
 def _operator(name: str, function: Function) -> Function:
@@ -77,13 +82,6 @@ def _whole(whole: CompositeOp, function: Function) -> Function:
     return wrapper
 
 
-def _wrapped(function: Function, wrap: Function, what: str | CompositeOp) -> Function:
-    """Return `wrap(what, function)`, which is made only once."""
-    if (known := _wrappers.get(id(function))) is None:
-        known = _wrappers[id(function)] = function, wrap(what, function)
-    return known[1]
-
-
 class _Operators:
     """One module's operators, swapped in bulk because there are over a thousand."""
 
@@ -100,7 +98,7 @@ class _Operators:
             found = self._namespace.copy()
             self._originals = {key: found[key] for key in self._names}
             self._wrappers = {
-                key: _wrapped(function, _operator, self._names[key])
+                key: _wrappers.of(function, _operator, self._names[key])
                 for key, function in self._originals.items()
             }
             self._as_wrapped = found
@@ -127,16 +125,16 @@ _MODULES = [
 
 
 def _members() -> Iterator[tuple[Any, str, Any]]:
-    """Yield the class attributes to replace. Functions of modules are noted for `_rebind`."""
+    """Yield the class attributes to replace. Functions of modules only get a wrapper to bind."""
     tensor, methods = paddle.Tensor, vars(paddle.Tensor)
     for key, name in _METHODS.items():
         if key in methods:
-            wrapper = _wrapped(methods[key], _operator, name)
+            wrapper = _wrappers.of(methods[key], _operator, name)
             yield tensor, key, wrappers.for_method(key, wrapper)
     for path, whole in FUNCTIONS.items():
         owner, key = internals.owner_of(path)
         if function := owner and getattr(owner, key):
-            wrapper = _wrapped(function, _whole, whole)
+            wrapper = _wrappers.of(function, _whole, whole)
             if isinstance(owner, type):
                 yield owner, key, wrapper
             elif methods.get(key) is function:
@@ -144,68 +142,6 @@ def _members() -> Iterator[tuple[Any, str, Any]]:
     yield from wrappers.members()
 
 
-class _Bindings:
-    """Names that were bound to a function before it was wrapped, as `from … import …` does."""
-
-    def __init__(self) -> None:
-        self._scanned: set[str] = set()
-        self._modules = 0
-        self._found: list[tuple[Namespace, str]] = []
-
-    def in_modules(self) -> list[tuple[Namespace, str]]:
-        """Each module is searched once."""
-        if len(sys.modules) != self._modules:
-            modules = sys.modules.copy()
-            for name, module in modules.items():
-                if name not in self._scanned and isinstance(module, ModuleType):
-                    if _may_bind(name):
-                        self._found += _bound_in([object.__getattribute__(module, "__dict__")])
-                    self._scanned.add(name)
-            self._modules = len(modules)
-        return self._found
-
-
-def _may_bind(module: str) -> bool:
-    package = module.partition(".")[0]
-    if package == "paddle":
-        return not (module.endswith(("_C_ops", "_pir_ops")) or "libpaddle" in module)
-    return package not in sys.stdlib_module_names and not package.startswith("flopcore")
-
-
-def _bound_in(namespaces: Iterable[Namespace]) -> list[tuple[Namespace, str]]:
-    found = []
-    for namespace in namespaces:
-        values = list(namespace.values())
-        if not _wrappers.keys().isdisjoint(map(id, values)) or partial in map(type, values):
-            found += [(namespace, key) for key, it in namespace.copy().items() if _substitute(it)]
-    return found
-
-
-def _substitute(value: Any) -> Any:
-    if wrapped := _wrappers.get(id(value)):
-        return wrapped[1]
-    if type(value) is partial and id(value.func) in _wrappers:
-        return partial(_wrappers[id(value.func)][1], *value.args, **value.keywords)
-    return None
-
-
-def _rebind(bindings: Iterable[tuple[Namespace, str]], undo: Undo) -> None:
-    changes: list[tuple[Namespace, str, Any, Any]] = []
-    undo.add(_bind_back, changes)
-    for namespace, key in bindings:
-        value = namespace.get(key)
-        if substitute := _substitute(value):
-            changes.append((namespace, key, value, substitute))
-            namespace[key] = substitute
-
-
-def _bind_back(changes: Iterable[tuple[Namespace, str, Any, Any]]) -> None:
-    for namespace, key, value, substitute in changes:
-        if namespace.get(key) is substitute:
-            namespace[key] = value
-
-
-_bindings = _Bindings()
 # The names in modules that have been rebound, which all counts share.
 _rebound = Undo()
 
@@ -216,7 +152,7 @@ def _patch_paddle(undo: Undo) -> None:
     for owner, key, member in _members():
         undo.set(owner, key, member)
     undo.add(_rebound.run)
-    _rebind(_bindings.in_modules(), _rebound)
+    _wrappers.bind_in_modules(_rebound)
 
 
 _patched = Shared(_patch_paddle)
@@ -230,5 +166,5 @@ def patch(layers: Sequence[Any], undo: Undo) -> None:
     spaces = {id(it): it for forward in forwards if (it := getattr(forward, "__globals__", None))}
     _patched.hold(undo)
     with _lock:
-        _rebind(_bound_in(spaces.values()), _rebound)
-        _rebind(_bound_in(map(vars, own)), undo)
+        _wrappers.bind_in(spaces.values(), _rebound)
+        _wrappers.bind_in(map(vars, own), undo)

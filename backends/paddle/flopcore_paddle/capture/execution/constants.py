@@ -12,7 +12,6 @@ import sys
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -20,7 +19,7 @@ import paddle
 
 from flopcore.trace import nested
 from flopcore.trace.tensors import FROM_INPUTS, FROM_WEIGHTS, bytes_of, is_inexact
-from flopcore.tracing.constants import COMPUTED_ELEMENTS, Constant, add_step
+from flopcore.tracing.constants import COMPUTED_ELEMENTS, Constant, add_step, drop_from_caches
 from flopcore_paddle.capture.tensors import PaddleTensors
 from flopcore_paddle.internals import drop_values, share_whole
 from flopcore_paddle.model.state import kept_random_state
@@ -30,7 +29,6 @@ from flopcore_paddle.tensors import DTYPES, dtype_of, lacks_storage
 
 # A constant that the model keeps is left without values if computing it would take more than this.
 _MOST_ELEMENTS = 2**30
-_CachedFunction: Any = type(lru_cache(abs))
 
 
 class Constants:
@@ -118,7 +116,7 @@ class Constants:
             # Or a failed run's frames, and cycles that the paused collector left, would keep some.
             traceback.clear_frames(sys.exc_info()[2])
             gc.collect(0)
-        _drop_from_caches([it for it, one in self._survivors() if _size(one) > COMPUTED_ELEMENTS])
+        drop_from_caches([it for it, one in self._survivors() if _size(one) > COMPUTED_ELEMENTS])
         for tensor, constant in self._survivors():
             if constant.computable and _size(constant) <= _MOST_ELEMENTS:
                 with paddle.no_grad(), paddle.amp.auto_cast(False):
@@ -141,19 +139,6 @@ class Constants:
 
 def _size(constant: Constant) -> int:
     return constant.elements() if constant.computable else 0
-
-
-def _drop_from_caches(tensors: Sequence[Any]) -> None:
-    """Empty each `lru_cache` that holds one of these, which is cheaper than computing it."""
-    holders = list(tensors)
-    # The cache itself, or its dict, or a tuple in that.
-    for _ in range(3 if holders else 0):
-        holders = [
-            it for it in gc.get_referrers(*holders) if type(it) in (tuple, dict, _CachedFunction)
-        ]
-        for cache in holders:
-            if type(cache) is _CachedFunction:
-                cache.cache_clear()
 
 
 def disable(tensor: Any) -> None:
