@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from types import FrameType
 
 from flopcore.trace.tensors import FROM_MADE_UP, FROM_WEIGHTS, Tensor, is_inexact
 from flopcore.tracing.recorder import Decision, Recorder
+from flopcore.tracing.unseen.callers import beyond, module_of
 from flopcore.tracing.unseen.uses import use_at
 
 # The modules between the code that asks for a value and the operator that reads it.
@@ -40,24 +40,18 @@ def note_reading(recorder: Recorder, tensor: Tensor) -> None:
     origin = tensor.storage.origin
     if origin < FROM_MADE_UP or not recorder.pricing:
         return
-    frame = _beyond(sys._getframe(), _PLUMBING)
+    frame = beyond(_PLUMBING)
     use = use_at(frame.f_code, frame.f_lasti)
     while use.returns and not use.decides and (caller := frame.f_back):
         # The framework's own function hands it to the model, and the model hands it to nobody.
-        if _is_in(caller, _FRAMEWORKS) and not _is_in(frame, _FRAMEWORKS):
+        if _is_frameworks(caller) and not _is_frameworks(frame):
             break
-        frame = _beyond(caller, _FRAMEWORKS)
+        frame = beyond(_FRAMEWORKS, caller)
         use = use_at(frame.f_code, frame.f_lasti)
     if not use.checks and (use.decides or not is_inexact(tensor.dtype)):
         branch = tensor.dtype == "bool" and not tensor.shape
         recorder.decisions[Decision(recorder.site.node, origin, branch)] = None
 
 
-def _beyond(frame: FrameType, modules: tuple[str, ...]) -> FrameType:
-    while frame.f_back and _is_in(frame, modules):
-        frame = frame.f_back
-    return frame
-
-
-def _is_in(frame: FrameType, modules: tuple[str, ...]) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith(modules)
+def _is_frameworks(frame: FrameType) -> bool:
+    return module_of(frame).startswith(_FRAMEWORKS)

@@ -6,16 +6,15 @@ is derived from the trace, as with `training=True`, so that the two agree.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from types import FrameType
 from typing import Any
 
 import torch
 
 from flopcore.tracing.gradients import leaves_reached, start_real_backward
 from flopcore.tracing.recorder import Recorder
+from flopcore.tracing.unseen.callers import beyond, module_of
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.schema import tensors_in
 
@@ -63,10 +62,7 @@ class Backward:
 
     def hook_work(self) -> AbstractContextManager[None]:
         """Return the context for an operator of a derived pass: one that records a hook's work."""
-        frame: FrameType = sys._getframe()
-        while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_PLUMBING):
-            frame = frame.f_back
-        by_engine = frame.f_globals.get("__name__") in ("torch.autograd", "torch.autograd.graph")
+        by_engine = module_of(beyond(_PLUMBING)) in ("torch.autograd", "torch.autograd.graph")
         # With gradients on, it is a checkpoint's forward pass again.
         if by_engine or torch.is_grad_enabled() or self._recorder.recording:
             return nullcontext()

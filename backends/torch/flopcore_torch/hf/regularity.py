@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 
 from flopcore.sources.hub.settings import lengths_in
 from flopcore.trace.layers import Node
+from flopcore.tracing.unseen.callers import homes_of
 from flopcore_torch.hf.internals import ATTENTION, UNHOOKED_FORWARD, accelerate_hooks
 from flopcore_torch.hf.kernels import PLAIN_ATTENTION
 from flopcore_torch.internals import forward_hooks, global_forward_hooks
@@ -37,11 +38,7 @@ def is_known_code(nodes: Sequence[Node]) -> bool:
 
 
 def packages(code: Any) -> set[str]:
-    """Return where code was written. A wrapper has its own globals, but another's module name."""
-    code = getattr(code, "func", code)
-    name = getattr(code, "__module__", "")
-    names = name, getattr(code, "__globals__", {}).get("__name__", name)
-    return {str(one).partition(".")[0] for one in names}
+    return {home.partition(".")[0] for home in homes_of(code)}
 
 
 def thresholds(config: Any) -> set[int]:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from flopcore.trace.layers import Node
+from flopcore.tracing.unseen.callers import beyond, homes_of, module_of
 from flopcore_torch import internals
 from flopcore_torch.model.kept_tensors import storage_key
 
@@ -34,10 +35,8 @@ def in_use() -> bool:
 
 def is_caller() -> bool:
     """Return whether the call that the capture is handling comes from `torch.distributed`."""
-    frame, plumbing = sys._getframe(), ("flopcore", "torch._tensor", "torch.overrides")
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(plumbing):
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith("torch.distributed.")
+    frame = beyond(("flopcore", "torch._tensor", "torch.overrides"))
+    return module_of(frame).startswith("torch.distributed.")
 
 
 def is_distributed(tensor: Any) -> bool:
@@ -102,10 +101,4 @@ def _is_fsdp(module: Any, kind: str = "FullyShardedDataParallel") -> bool:
 
 
 def _is_distributed_code(function: Any) -> bool:
-    function = getattr(function, "func", function)
-    # A decorator's wrapper has the globals of one module, and the name of another.
-    homes = (
-        getattr(function, "__globals__", {}).get("__name__"),
-        getattr(function, "__module__", ""),
-    )
-    return any(str(home).startswith("torch.distributed.") for home in homes)
+    return any(home.startswith("torch.distributed.") for home in homes_of(function))
