@@ -11,9 +11,7 @@ import torch
 from flopcore.graph.calls import Placed
 from flopcore_torch.graphs.layers import Frame, Layers, Traced, frames
 from flopcore_torch.graphs.program import GUARDS, Program
-from flopcore_torch.internals import (
-    HigherOrderOperator,
-)
+from flopcore_torch.internals import HigherOrderOperator
 
 # Questions about the example input's device and strides, which need not be this input's.
 _SKIPPED = {GUARDS, "aten._assert_tensor_metadata.default"}

@@ -18,9 +18,7 @@ from flopcore_torch.graphs import modes
 from flopcore_torch.graphs.calls import is_skipped, placed
 from flopcore_torch.graphs.layers import Layers
 from flopcore_torch.graphs.program import Program, at_hand, placeholders
-from flopcore_torch.internals import (
-    HigherOrderOperator,
-)
+from flopcore_torch.internals import HigherOrderOperator
 from flopcore_torch.stand_in import StandIn, spec_of, stand_in
 
 _COND, _WHILE = "higher_order::cond", "higher_order::while_loop"

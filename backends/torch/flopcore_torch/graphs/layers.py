@@ -11,12 +11,7 @@ import torch
 from torch.nn import Module, Parameter
 
 from flopcore_torch.graphs.program import Program
-from flopcore_torch.internals import (
-    FakeTensor,
-    buffers_of,
-    children_of,
-    parameters_of,
-)
+from flopcore_torch.internals import FakeTensor, buffers_of, children_of, parameters_of
 from flopcore_torch.model.kept_tensors import storage_key
 from flopcore_torch.model.packed import unpack
 

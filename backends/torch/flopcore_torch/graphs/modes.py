@@ -7,10 +7,7 @@ from typing import Any
 
 import torch
 
-from flopcore_torch.internals import (
-    OpOverload,
-    schema_of,
-)
+from flopcore_torch.internals import OpOverload, schema_of
 
 _FLAGS = "train", "training"
 _EVAL_NORM = "aten._native_batch_norm_legit_no_training.default"

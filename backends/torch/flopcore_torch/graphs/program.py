@@ -9,12 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from flopcore_torch.internals import (
-    buffers_of,
-    children_of,
-    code_generator_of,
-    parameters_of,
-)
+from flopcore_torch.internals import buffers_of, children_of, code_generator_of, parameters_of
 
 # What `ExportedProgram.module()` adds to check its inputs, which flopcore does itself.
 GUARDS = "_guards_fn"

@@ -10,9 +10,7 @@ from flopcore.graph.inputs import Declared
 from flopcore.trace.errors import InputError
 from flopcore.tracing.inputs import Inputs, InputSpec
 from flopcore_torch.graphs.program import Program
-from flopcore_torch.internals import (
-    OpOverload,
-)
+from flopcore_torch.internals import OpOverload
 
 _REQUIRED = object()
 

@@ -22,11 +22,7 @@ from flopcore_torch.capture.execution import flex
 from flopcore_torch.capture.execution.constants import Constants, Deferred, disable
 from flopcore_torch.capture.execution.indices import with_known_indices
 from flopcore_torch.capture.execution.real_run import PADDING_CHECK, Args, Kwargs, RealRun
-from flopcore_torch.capture.execution.repeats import (
-    Recipe,
-    has_recipe,
-    reduces_repeats,
-)
+from flopcore_torch.capture.execution.repeats import Recipe, has_recipe, reduces_repeats
 from flopcore_torch.capture.functions import Function, Role, nothing_intervenes
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.internals import pack_padded_sequence, without_operators
