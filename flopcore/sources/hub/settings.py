@@ -7,6 +7,8 @@ from collections.abc import Container, Iterator
 from itertools import count
 from typing import Any
 
+from flopcore.trace.nested import ATOMS
+
 # Settings that are no lengths. Any other integer may be one.
 _NOT_A_LENGTH = re.compile(
     r"hidden|intermediate|vocab|head|embd|embed_|embedding_size|dim|layer|expert|rank|inner|ffn"
@@ -22,7 +24,11 @@ _POSITIONS = (
 
 def parts_of(config: Any) -> dict[str, Any]:
     """Return the configs that a config holds, by name. Every config class maps some names."""
-    return {name: it for name, it in vars(config).items() if hasattr(type(it), "attribute_map")}
+    return {
+        name: it
+        for name, it in vars(config).items()
+        if type(it) not in ATOMS and hasattr(type(it), "attribute_map")
+    }
 
 
 def configs_in(config: Any) -> list[Any]:
