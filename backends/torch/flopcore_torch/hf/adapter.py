@@ -11,6 +11,8 @@ import transformers
 
 from flopcore.api.attempts import Runner
 from flopcore.guard.undo import Undo
+from flopcore.sources.hub.inputs.defaults import main_input, suited, with_tokens
+from flopcore.sources.hub.inputs.media import with_media
 from flopcore.sources.hub.quiet import quiet
 from flopcore.trace.caching import cached_property
 from flopcore.trace.events import Settings
@@ -21,9 +23,7 @@ from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.rules import Rules
 from flopcore_torch.adapter import ModuleAdapter
 from flopcore_torch.hf.buffers import fill_buffers
-from flopcore_torch.hf.inputs import main_input, suited, with_tokens
 from flopcore_torch.hf.kernels import use_plain_code
-from flopcore_torch.hf.media import with_media
 from flopcore_torch.hf.overrides import override, substitutes
 from flopcore_torch.hf.packing import keep_sequences_apart
 from flopcore_torch.hf.quantised import stored_sizes
@@ -60,7 +60,7 @@ class TransformersAdapter(ModuleAdapter):
 
     def complete_inputs(self, inputs: Inputs) -> Inputs:
         if self._passes_inputs_on():
-            return with_media(self.inner, suited(self.inner, inputs), self._encode)
+            return self._with_media(suited(self.inner, inputs))
         return super().complete_inputs(inputs)
 
     def run(self, inputs: Inputs, recorder: Recorder, undo: Undo) -> None:
@@ -115,6 +115,10 @@ class TransformersAdapter(ModuleAdapter):
     @cached_property
     def _quantised(self) -> tuple[dict[Hashable, int], list[str]]:
         return stored_sizes(self.nodes)
+
+    def _with_media(self, inputs: Inputs) -> Inputs:
+        parts = (it for it in self.inner.modules() if isinstance(it, transformers.PreTrainedModel))
+        return with_media(self.inner, parts, inputs, self._encode)
 
     def _encode(self, inputs: Inputs, method: str) -> Any:
         encoder = _Encoder(self.model, method)
