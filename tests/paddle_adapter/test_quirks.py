@@ -408,3 +408,16 @@ def test_a_device_that_the_build_lacks_is_an_error():
     with pytest.raises(flopcore.ModelError, match="not compiled with XPU"):
         flopcore.count(function(lambda x: x.to(paddle.XPUPlace(0))), (2,))
     assert vars(paddle.XPUPlace) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "macs"),
+    [
+        ("bmm", [(2, 3, 5), (2, 5, 7)], 2 * 3 * 5 * 7),
+        ("mv", [(3, 5), (5,)], 3 * 5),
+        ("mm", [(3, 5), (5, 7)], 3 * 5 * 7),
+    ],
+)
+def test_a_products_name_is_not_taken_for_a_flag(name, shapes, macs):
+    model = function(lambda x, y: getattr(paddle, name)(x, y, "product"))
+    assert count(model, shapes).macs == macs

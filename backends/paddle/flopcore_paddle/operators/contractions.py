@@ -28,6 +28,9 @@ def factors(call: OpCall) -> tuple[Spec, Spec]:
         x, y = call.tensor(0, "input"), call.tensor(1, "weight")
         return x, _transposed(y, call.get(3, "transpose_weight"))
     x, y = call.tensor(0, "x"), call.tensor(1, "y")
+    if call.name.endswith(("bmm", "mv")):
+        # Their third argument is a name, and no flag.
+        return x, y
     at, name = (3, "trans") if call.name == "fused_gemm_epilogue" else (2, "transpose")
     return _transposed(x, call.get(at, f"{name}_x")), _transposed(y, call.get(at + 1, f"{name}_y"))
 
