@@ -167,3 +167,11 @@ def test_extension_operator_is_reported_and_takes_a_rule():
         assert flopcore.count(model, (4, 4)).uncounted == {"flopcore_tests::mix": ["0"]}
     rules = {"flopcore_tests::mix": lambda call: flopcore.Cost(call.input_shapes[0][0] ** 3)}
     assert flopcore.count(model, (4, 4), rules=rules).macs == 64
+
+
+@pytest.mark.parametrize("mode", ["shapes", "real"])
+def test_a_convolution_whose_input_channels_are_all_pruned_costs_nothing(mode):
+    layer = nn.Conv2d(1, 4, 3, bias=False)
+    layer.weight = nn.Parameter(torch.ones(4, 0, 3, 3))
+    report = flopcore.count(layer, args=(torch.ones(1, 0, 8, 8),), mode=mode)
+    assert (report.macs, report.params, report.complete) == (0, 0, True)

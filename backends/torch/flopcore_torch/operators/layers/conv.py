@@ -20,7 +20,7 @@ def convolution(
     """The groups follow from the channels, and a batch dimension is optional."""
     at = 1 - weight.dim()
     x, output = ((prod(it.shape[:at]), *it.shape[at:]) for it in (input, call.output))
-    groups = (output if transposed else x)[1] // weight.shape[1]
+    groups = (output if transposed else x)[1] // max(weight.shape[1], 1) or 1
     operands = call.activation(input), operand or call.weight(weight)
     return conv.convolution(x, tuple(weight.shape), output, groups, transposed, operands)
 
