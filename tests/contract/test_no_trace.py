@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import gc
 import random
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -169,3 +171,17 @@ def test_a_copy_made_inside_a_block_has_no_hooks(kit):
     with flopcore.counting(model):
         twin = copy.deepcopy(model)
     assert not twin._forward_pre_hooks
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_counted_model_goes_with_its_last_reference(kit, training):
+    model = kit.nn.Sequential(kit.linear(4, 4), kit.nn.ReLU(), kit.linear(4, 2))
+    reference = weakref.ref(model)
+    gc.disable()
+    try:
+        for _ in "cold", "warm":
+            flopcore.count(model, (1, 4), training=training)
+        del model
+        assert reference() is None
+    finally:
+        gc.enable()

@@ -73,7 +73,6 @@ class Replay:
             recorder.trace.settings.training and not recorder.trace.settings.autograd
         )
         self._leaf = torch.empty(0, device="cpu", requires_grad=True) if self._in_training else None
-        self._make = self._with_gradient if self._in_training else stand_in
         # Whether any result lacks its part of autograd's graph.
         self.skipped_autograd = False
         # A user's mode may change what a call does. The capture is about to add one of its own.
@@ -111,12 +110,14 @@ class Replay:
             return Miss(key, operands, records)
         if records is None:
             return answer.repeat(operands, self._recorder, stand_in)
+        # As an attribute it would be a cycle, and keep the trace and the model alive.
+        make = self._with_gradient if self._in_training else stand_in
         if self.lifetimes:
             for record, operand in zip(records, operands, strict=True):
                 if type(operand) is StandIn:
                     self.lifetimes.hold(record.storage, operand)
-            return self.lifetimes.replay(answer, operands, records, self._make)
-        return answer.replay(operands, records, self._recorder, self._make)
+            return self.lifetimes.replay(answer, operands, records, make)
+        return answer.replay(operands, records, self._recorder, make)
 
     def remember(self, miss: Miss, events: Sequence[Reported], result: Any) -> None:
         key, operands, records = miss
