@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,8 @@ from typing import Any, BinaryIO
 
 import torch
 
+from flopcore.guard.process import ignore_warnings
+from flopcore.guard.undo import Undo
 from flopcore.sources.source import Source
 from flopcore.trace.errors import InputError
 from flopcore_torch.sources.archive import Archive
@@ -42,7 +43,8 @@ def _whole(name: str, file: BinaryIO, archive: Archive) -> Any:
 
 def _loaded(name: str, file: BinaryIO) -> Any:
     file.seek(0)
-    with _held_back_log() as records:
+    with Undo() as undo:
+        records = _hold_back_log(undo)
         try:
             return torch.export.load(file)
         except Exception as error:
@@ -92,19 +94,12 @@ def _unreadable(name: str, cause: BaseException) -> InputError:
     )
 
 
-@contextmanager
-def _held_back_log() -> Iterator[list[logging.LogRecord]]:
+def _hold_back_log(undo: Undo) -> list[logging.LogRecord]:
+    """Keep the exporter quiet, and return the list that its log records go to."""
     records: list[logging.LogRecord] = []
     logger = logging.getLogger("torch.export")
-
-    def hold(record: logging.LogRecord) -> bool:
-        records.append(record)
-        return False
-
-    logger.addFilter(hold)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given buffer is not writable")
-            yield records
-    finally:
-        logger.removeFilter(hold)
+    # A filter that returns None drops the record.
+    undo.add(logger.removeFilter, records.append)
+    logger.addFilter(records.append)
+    ignore_warnings(undo, "The given buffer is not writable")
+    return records

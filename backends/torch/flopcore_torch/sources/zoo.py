@@ -121,17 +121,19 @@ def _published_options(builder: Any) -> dict[str, Any]:
 
 
 def _torchvision_model(builder: Any, kind: str, options: Mapping[str, Any]) -> Any:
-    engine = torch.backends.quantized.engine
-    try:
+    with Undo() as undo:
+        undo.add(_use_engine, torch.backends.quantized.engine)
         model = builder(**options)
-    finally:
-        if torch.backends.quantized.engine != engine:
-            torch.backends.quantized.engine = engine
     if kind in ("detection", "segmentation"):
         _refuse_idle_options(builder, model, options)
     if kind == "detection" and builder.__name__.endswith("_fpn"):
         _freeze_norms(model.backbone)
     return model
+
+
+def _use_engine(name: str) -> None:
+    if torch.backends.quantized.engine != name:
+        torch.backends.quantized.engine = name
 
 
 def _refuse_idle_options(builder: Any, model: Any, options: Mapping[str, Any]) -> None:
