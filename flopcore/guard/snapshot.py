@@ -7,7 +7,6 @@ what belongs to the process: modules, and the standard library's locks, queues, 
 
 from __future__ import annotations
 
-import array
 import random
 import sys
 import threading
@@ -16,7 +15,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import chain, filterfalse
-from operator import attrgetter, is_
+from operator import attrgetter
 from types import (
     BuiltinMethodType,
     CellType,
@@ -28,17 +27,16 @@ from types import (
 from typing import Any, NamedTuple
 
 from flopcore.guard.arrays import keep_arrays
+from flopcore.guard.copies import SEQUENCES, Copies
 from flopcore.guard.undo import Undo
 from flopcore.trace.nested import ATOMS, replace
 
 _CONTAINERS = frozenset({dict, OrderedDict, list, set})
-_SEQUENCES = list, set, deque, bytearray, array.array
 # The parts of the standard library whose objects are plain data, or bases of the user's classes.
 _DATA_MODULES = frozenset({
     "__main__", "abc", "argparse", "array", "builtins", "collections", "contextlib", "functools",
     "types", "typing", "weakref", "_weakrefset",
 })  # fmt: skip
-_EMPTY: Any = object()
 _flat = chain.from_iterable
 
 
@@ -67,11 +65,11 @@ class Snapshot:
         self._kinds = kinds
         self._undo = undo
         self._copy_arrays = copy_arrays
-        self._copies: list[_Copies] = []
+        self._copies: list[Copies] = []
 
     def keep(self, values: Iterable[Any]) -> None:
         """Remember these values, and all that they reach and that is not yet remembered."""
-        copies, pending = _Copies(), _Pending()
+        copies, pending = Copies(), _Pending()
         pending.add(list(values))
         while pending:
             groups, pending = pending, _Pending()
@@ -100,7 +98,7 @@ class Snapshot:
 
         kinds = {tuple, *map(type, self.tensors)}
         for copies in self._copies:
-            dicts = *copies.dicts, *copies.ordered, *copies.mappings
+            dicts = *copies.attributes, *copies.dicts, *copies.ordered, *copies.mappings
             places = [(entries, entries.items()) for entries in dicts]
             places += [(items, enumerate(items)) for items in copies.lists if type(items) is list]
             for container, items in places:
@@ -108,14 +106,15 @@ class Snapshot:
                     if (twin := swapped(value)) is not value:
                         container[key] = twin
 
-    def _keep_all(self, kind: Any, values: list[Any], copies: _Copies, pending: _Pending) -> None:
+    def _keep_all(self, kind: Any, values: list[Any], copies: Copies, pending: _Pending) -> None:
         """Remember values of one type, and add what they lead to to `pending`."""
         if kind is tuple:
             pending.add(list(_flat(values)))
             return
         if kind in _CONTAINERS:
-            copies.empty += filterfalse(None, values)
-            values = list(filter(None, values))
+            full = list(filter(None, values))
+            copies.empty += filterfalse(None, values) if full else values
+            values = full
         if not (values := self._unseen(values)):
             return
         if kind is dict or kind is OrderedDict:
@@ -130,7 +129,7 @@ class Snapshot:
             self._keep_objects(_plan(kind, self._kinds), values, copies, pending)
 
     def _keep_objects(
-        self, plan: _Plan, values: list[Any], copies: _Copies, pending: _Pending
+        self, plan: _Plan, values: list[Any], copies: Copies, pending: _Pending
     ) -> None:
         if plan.is_tensor:
             self.tensors += values
@@ -141,8 +140,7 @@ class Snapshot:
             copies.objects += values
             attributes = list(map(plan.attributes_of, values))
             if attributes[0] and set(map(type, attributes)) == {dict}:
-                copies.dicts += attributes
-                pending.add_table(list(_flat(map(dict.values, attributes))), len(attributes[0]))
+                pending.add_rows(copies.keep_attributes(attributes))
             else:
                 pending.add(attributes)
         found: list[Any] = []
@@ -180,66 +178,20 @@ class _Pending(defaultdict[Any, list[Any]]):
             # `self[type(value)].append(value)` for each value, without a loop in Python.
             deque(map(list.append, map(self.__getitem__, types), values), 0)
 
-    def add_table(self, values: list[Any], width: int) -> None:
-        """Add rows of about this width. It goes by columns, as most have only one type."""
-        step = width if len(values) > 4 * width else 1
-        for at in range(step):
-            self.add(values[at::step])
-
-
-class _Copies:
-    """What one walk has found, and how it was."""
-
-    def __init__(self) -> None:
-        self.empty: list[Any] = []
-        self.dicts: list[Any] = []
-        self.ordered: list[Any] = []
-        # Those of subclasses of `dict` and `OrderedDict`.
-        self.mappings: list[Any] = []
-        self.lists: list[Any] = []
-        self.objects: list[Any] = []
-        self.arrays: list[Any] = []
-        self.classes: dict[type, dict[str, Any]] = {}
-        self.steps: list[Callable[[], object]] = []
-
-    def take(self) -> None:
-        self._entries = list(map(dict.copy, self.dicts))
-        self._entries += map(dict, map(OrderedDict.items, self.ordered))
-        self._entries += map(_copied, self.mappings)
-        self._items = list(map(list, self.lists))
-        self._types = list(map(type, self.objects))
-
-    def restore(self) -> None:
-        for step in self.steps:
-            step()
-        for container in filter(None, self.empty):
-            container.clear()
-        # Most counts change nothing, which one pass over everything together can show.
-        dicts = [*self.dicts, *self.ordered, *self.mappings]
-        keys = [*self.dicts, *self.ordered, *map(_copied, self.mappings)]
-        if _same_items(keys, self._entries):
-            # With all keys in place, to write the values is quicker than to compare them.
-            deque(map(dict.update, dicts, self._entries), 0)
+    def add_rows(self, rows: list[dict[str, Any]]) -> None:
+        """Add the attributes of objects of one class, whose types mostly agree column by column."""
+        values = list(_flat(map(dict.values, rows)))
+        types, width = list(map(type, values)), len(rows[0])
+        if types == types[:width] * len(rows):
+            for at, kind in enumerate(types[:width]):
+                if kind not in ATOMS:
+                    self[kind] += values[at::width]
         else:
-            for entries, current, saved in zip(dicts, keys, self._entries, strict=True):
-                if _same_items([current], [saved]):
-                    dict.update(entries, saved)
-                else:
-                    _restore_dict(entries, saved)
-        if not _same_items(self.lists, self._items):
-            for container, items in zip(self.lists, self._items, strict=True):
-                if not _same_items([container], [items]):
-                    _restore_items(container, items)
-        if list(map(type, self.objects)) != self._types:
-            for value, kind in zip(self.objects, self._types, strict=True):
-                if type(value) is not kind:
-                    object.__setattr__(value, "__class__", kind)
-        for kind, members in self.classes.items():
-            _restore_class(kind, members)
+            deque(map(list.append, map(self.__getitem__, types), values), 0)
 
 
 # Remembers one side of an object, and returns the values that it leads to.
-_Step = Callable[[Any, _Copies], Iterable[Any] | None]
+_Step = Callable[[Any, Copies], Iterable[Any] | None]
 
 
 class _Plan(NamedTuple):
@@ -263,7 +215,7 @@ def _plan(kind: type, kinds: Kinds) -> _Plan:
     steps: list[_Step] = []
     if issubclass(kind, dict):
         steps.append(_keep_entries)
-    elif issubclass(kind, _SEQUENCES):
+    elif issubclass(kind, SEQUENCES):
         steps.append(_keep_items)
     elif issubclass(kind, (tuple, frozenset)):
         steps.append(lambda value, _: value)
@@ -309,7 +261,7 @@ def _special_step(kind: type) -> _Step | None:
     return None
 
 
-def _behind_proxy(proxy: Any, _: _Copies) -> Iterable[Any]:
+def _behind_proxy(proxy: Any, _: Copies) -> Iterable[Any]:
     try:
         return [proxy.__sizeof__.__self__]
     except (ReferenceError, AttributeError):
@@ -339,81 +291,20 @@ def _slots(kind: type) -> list[Any]:
     return [slot for slot in chain(*members) if isinstance(slot, MemberDescriptorType)]
 
 
-def _keep_entries(entries: Any, copies: _Copies) -> Iterable[Any]:
+def _keep_entries(entries: Any, copies: Copies) -> Iterable[Any]:
     copies.mappings.append(entries)
     return dict.values(entries)
 
 
-def _keep_items(container: Any, copies: _Copies) -> Iterable[Any]:
+def _keep_items(container: Any, copies: Copies) -> Iterable[Any]:
     copies.lists.append(container)
     return container if isinstance(container, (list, set, deque)) else ()
 
 
-def _keep_array(values: Any, copies: _Copies) -> Iterable[Any]:
+def _keep_array(values: Any, copies: Copies) -> Iterable[Any]:
     copies.arrays.append(values)
     return values.flat if values.dtype == object else ()
 
 
-def _keep_slots(slots: list[Any], owner: Any, copies: _Copies) -> Iterable[Any]:
-    saved = {slot: _slot_value(slot, owner) for slot in slots}
-    copies.steps.append(partial(_restore_slots, owner, saved))
-    return saved.values()
-
-
-def _slot_value(slot: Any, owner: Any) -> Any:
-    try:
-        return slot.__get__(owner)
-    except (AttributeError, ValueError):
-        return _EMPTY
-
-
-def _base(entries: Any) -> Any:
-    """Return the built-in class of a dict. A subclass's own methods may refuse, or do more."""
-    return OrderedDict if isinstance(entries, OrderedDict) else dict
-
-
-def _copied(entries: Any) -> dict[Any, Any]:
-    return dict(_base(entries).items(entries))
-
-
-def _same_items(now: list[Any], saved: list[Any]) -> bool:
-    """Return whether containers yield the very objects that their copies do: for dicts, keys."""
-    same_sizes = list(map(len, now)) == list(map(len, saved))
-    return same_sizes and all(map(is_, _flat(now), _flat(saved)))
-
-
-def _restore_dict(entries: Any, saved: dict[Any, Any]) -> None:
-    base = _base(entries)
-    for key in dict.keys(entries) - saved.keys():
-        base.__delitem__(entries, key)
-    # It is emptied only if the order changed, as another thread may be running the model.
-    if list(base.keys(entries)) != list(saved):
-        base.clear(entries)
-    for key, value in saved.items():
-        base.__setitem__(entries, key, value)
-
-
-def _restore_items(container: Any, items: list[Any]) -> None:
-    base: Any = next(base for base in _SEQUENCES if isinstance(container, base))
-    if base is array.array:
-        del container[:]
-    else:
-        base.clear(container)
-    (base.update if base is set else base.extend)(container, items)
-
-
-def _restore_slots(owner: Any, saved: dict[Any, Any]) -> None:
-    for slot, value in saved.items():
-        if _slot_value(slot, owner) is not value:
-            slot.__delete__(owner) if value is _EMPTY else slot.__set__(owner, value)
-
-
-def _restore_class(kind: type, saved: dict[str, Any]) -> None:
-    members = vars(kind)
-    if len(members) == len(saved) and all(map(is_, members.values(), saved.values())):
-        return
-    for name in members.keys() - saved.keys():
-        type.__delattr__(kind, name)
-    for name, value in saved.items():
-        if members.get(name, _EMPTY) is not value:
-            type.__setattr__(kind, name, value)
+def _keep_slots(slots: list[Any], owner: Any, copies: Copies) -> Iterable[Any]:
+    return copies.keep_slots(owner, slots)
