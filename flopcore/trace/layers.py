@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 
@@ -62,27 +62,37 @@ class Node:
 def walk(
     root: Any,
     children: Callable[[Any], Mapping[str, Any]],
-    type_name: Callable[[Any], str] = lambda layer: type(layer).__name__,
+    type_name: Callable[[Any], str] | None = None,
+    hidden: Container[str] = (),
 ) -> list[Node]:
-    """Return every layer once, parents first. It is a loop, as models outgrow the stack."""
-    top = Node(root, "", type_name(root), None)
+    """Return every layer once, parents first. It is a loop, as models outgrow the stack.
+
+    A layer's type is its class's name, unless `type_name` gives it. Children with the names in
+    `hidden` are no layers.
+    """
+    top = Node(root, "", type(root).__name__, None)
     nodes = {id(root): top}
     pending = [(top, "", iter(children(root).items()))]
     while pending:
         parent, prefix, remaining = pending[-1]
         for key, layer in remaining:
+            if layer is None or key in hidden:
+                continue
             if id(layer) in nodes:
                 node = parent.children[key] = nodes[id(layer)]
                 if parent not in node.holders:
                     node.holders.append(parent)
-            elif layer is not None:
-                node = Node(layer, prefix + key, type_name(layer), parent)
-                nodes[id(layer)] = parent.children[key] = node
-                if inside := children(layer):
-                    pending.append((node, f"{node.name}.", iter(inside.items())))
-                    break
+                continue
+            node = Node(layer, prefix + key, type(layer).__name__, parent)
+            nodes[id(layer)] = parent.children[key] = node
+            if inside := children(layer):
+                pending.append((node, f"{node.name}.", iter(inside.items())))
+                break
         else:
             pending.pop()
+    if type_name:
+        for node in nodes.values():
+            node.type = type_name(node.layer)
     return list(nodes.values())
 
 

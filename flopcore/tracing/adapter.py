@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
+from operator import is_
 from types import FunctionType, MappingProxyType
 from typing import Any
 
@@ -143,13 +145,13 @@ class LiveAdapter(ModelAdapter):
     """A model of the framework's own layers, which keep their parameters and children by name."""
 
     def __init__(
-        self, model: Any, parameters_of: Store, children_of: Store, listed: Store | None = None
+        self, model: Any, parameters_of: Store, children_of: Store, hidden: Container[str] = ()
     ) -> None:
-        """`listed` gives the children that count as layers, where not all do."""
+        """Children with the names in `hidden` are no layers."""
         self.model = model
         self._parameters_of, self._children_of = parameters_of, children_of
-        self._listed = listed or children_of
-        self.nodes = walk(model, self._listed)
+        self._hidden = hidden
+        self.nodes = walk(model, children_of, hidden=hidden)
         self.layers = [node.layer for node in self.nodes]
         self.kinds = {layer.__class__ for layer in self.layers}
 
@@ -159,24 +161,27 @@ class LiveAdapter(ModelAdapter):
 
     def nodes_of(self, kind: Any) -> list[Node]:
         """Return the layers of a class. Most models have none, which their few classes show."""
-        if not any(issubclass(one, kind) for one in self.kinds):
+        if not any(map(issubclass, self.kinds, repeat(kind))):
             return []
         return [node for node in self.nodes if isinstance(node.layer, kind)]
 
-    def outline(self) -> list[int]:
-        """Return what changes when a layer gets another parameter or child."""
+    def outline(self) -> list[Any]:
+        """Return the layers' parameters and children, for `has_outline` to look for later."""
         stores = chain(map(self._parameters_of, self.layers), map(self._children_of, self.layers))
-        # A compiled layer's stores are no dicts, and cannot change.
-        dicts = [store for store in filter(None, stores) if isinstance(store, dict)]
-        return list(map(id, chain.from_iterable(map(dict.values, dicts))))
+        # It lists a dict's values, and takes a compiled layer's stores too, which are no dicts.
+        return gc.get_referents(*stores)
+
+    def has_outline(self, before: list[Any]) -> bool:
+        return len(now := self.outline()) == len(before) and all(map(is_, now, before))
 
     def keep_made_weights(self) -> None:
         """Measure the weights before a run is undone. A new layer's count as its parent's."""
-        known, children = set(map(id, self.layers)), self._listed
+        known, children, hidden = set(map(id, self.layers)), self._children_of, self._hidden
         self._made = {}
         for node in self.nodes:
-            new = [it for it in children(node.layer).values() if it is not None]
-            inside = [one for it in new if id(it) not in known for one in walk(it, children)]
+            own = [it for key, it in children(node.layer).items() if key not in hidden]
+            new = [it for it in own if not (it is None or id(it) in known)]
+            inside = [one for it in new for one in walk(it, children, hidden=hidden)]
             owners = node, *(one for one in inside if id(one.layer) not in known)
             self._made[id(node.layer)] = [it for one in owners for it in self.weights(one, False)]
 

@@ -130,7 +130,7 @@ class LayerAdapter(LiveAdapter):
             pretended_gpu.hold(undo)
         before = self.outline()
         output = read_out(self.model(*args, **kwargs), recorder)
-        if self.outline() != before:
+        if not self.has_outline(before):
             with capture.unseen():
                 self.keep_made_weights()
         if settings.training:

@@ -40,7 +40,7 @@ from flopcore_torch.internals import (
     plain_call,
 )
 from flopcore_torch.model import distributed, process, wrappers
-from flopcore_torch.model.packed import bypass_unquantised, without_holders
+from flopcore_torch.model.packed import HOLDERS, bypass_unquantised
 from flopcore_torch.model.scripted import hidden_kernels, keep_composites_whole
 from flopcore_torch.model.state import State
 from flopcore_torch.model.twins import twins_of, weight_stand_in
@@ -60,7 +60,7 @@ class ModuleAdapter(LiveAdapter):
     tensors: TorchTensors
 
     def __init__(self, model: Any) -> None:
-        super().__init__(model, parameters_of, children_of, without_holders)
+        super().__init__(model, parameters_of, children_of, HOLDERS)
         self.versions = {"torch": str(torch.__version__)}
         for node in self.nodes_of(torch.nn.MultiheadAttention):
             node.attention = True
@@ -159,7 +159,7 @@ class ModuleAdapter(LiveAdapter):
             enter_autocast(settings.autocast)
         before = self.outline()
         output = read_out(self.call(args, kwargs, recorder), recorder)
-        if self.outline() != before or capture.executor.rebound:
+        if not self.has_outline(before) or capture.executor.rebound:
             with capture.suspended():
                 self.keep_made_weights()
         if autograd and settings.autograd and isinstance(capture, KernelCapture):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,22 +18,13 @@ from flopcore_torch.internals import (
 from flopcore_torch.model.scripted import frozen_constants
 
 # The children in which quantised layers keep their packed weights. They are not layers.
-_HOLDERS = frozenset({"_packed_params", "_all_weight_values"})
+HOLDERS = frozenset({"_packed_params", "_all_weight_values"})
 _REPACKS = "support_avx512bf16_for_cpu"
-
-
-def without_holders(module: Any) -> Mapping[str, Any]:
-    children = children_of(module)
-    if type(children) is dict and (not children or _HOLDERS.isdisjoint(children)):
-        return children
-    return {name: child for name, child in children.items() if name not in _HOLDERS}
 
 
 def packed_weights(module: Any) -> list[Any]:
     """Return the weights and biases that a layer holds packed or frozen, in their stored type."""
-    holders = [
-        children_of(module)[name] for name in sorted(_HOLDERS) if name in children_of(module)
-    ]
+    holders = [children_of(module)[name] for name in sorted(HOLDERS) if name in children_of(module)]
     tensors = []
     for owner in [module, *(inner for holder in holders for inner in holder.modules())]:
         scripted = isinstance(owner, torch.jit.ScriptModule)
