@@ -98,8 +98,12 @@ def _hold_back_log(undo: Undo) -> list[logging.LogRecord]:
     """Keep the exporter quiet, and return the list that its log records go to."""
     records: list[logging.LogRecord] = []
     logger = logging.getLogger("torch.export")
-    # A filter that returns None drops the record.
-    undo.add(logger.removeFilter, records.append)
-    logger.addFilter(records.append)
+
+    def hold(record: logging.LogRecord) -> bool:
+        records.append(record)
+        return False
+
+    undo.add(logger.removeFilter, hold)
+    logger.addFilter(hold)
     ignore_warnings(undo, "The given buffer is not writable")
     return records
