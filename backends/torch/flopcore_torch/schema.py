@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -21,6 +22,11 @@ _MODELLED_ON = {
 }  # fmt: skip
 # The sizes of their results follow from values, though their tags do not say so.
 _SIZED_BY_VALUES = "_pack_padded_sequence", "_coalesce", "_to_sparse", "_nested_tensor_from_mask"
+# The other keywords that Python's functions take for a schema's names, most of them NumPy's.
+_ALIASES = {
+    "input": "self", "x": "self", "a": "self", "x1": "self", "x2": "other", "axis": "dim",
+    "keepdims": "keepdim",
+}  # fmt: skip
 
 
 class Operator:
@@ -59,6 +65,11 @@ class Operator:
         # A few composites, such as `silu_backward`, are one kernel on a real device.
         self.fused = self.composite and has_own_kernel(overload)
 
+    def has_pointwise_form(self) -> bool:
+        """Return whether it is pointwise, or another form of it is: `abs_` lacks the tag."""
+        forms = () if self.pointwise else overloads_of(f"aten::{self.key}")
+        return self.pointwise or any(torch.Tag.pointwise in one.tags for one in forms)
+
     def runs_on(self, tensors: Sequence[Any]) -> bool:
         """Return whether it has a kernel for these tensors: one for a GPU alone may not."""
         on_cpu = (one.is_cpu and one.layout is torch.strided for one in tensors)
@@ -77,6 +88,47 @@ class Operator:
 
 
 operator_of = lru_cache(maxsize=4096)(Operator)
+
+
+@lru_cache(maxsize=4096)
+def overloads_of(name: str) -> list[Any]:
+    """Return the overloads of the operator with a name such as `aten::add`, if there is one."""
+    namespace, _, name = name.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    return [] if packet is None else [getattr(packet, one) for one in packet.overloads()]
+
+
+def in_order(
+    name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Return the arguments of an operator's Python function in one spelling, whatever was written.
+
+    Keywords become positional for as long as none is left out. The others get their usual names.
+    """
+    if not kwargs or "::" not in name or name.startswith(("python::", "higher_order::")):
+        return args, kwargs
+    moved, named = _spelling(name, len(args), tuple(kwargs))
+    return (*args, *map(kwargs.get, moved)), {usual: kwargs[given] for usual, given in named}
+
+
+@lru_cache(maxsize=4096)
+def _spelling(
+    name: str, positional: int, keywords: tuple[str, ...]
+) -> tuple[list[str], list[tuple[str, str]]]:
+    """Return the keywords that become positional, and the usual and given names of the others."""
+    for overload in overloads_of(name):
+        rest = schema_of(overload).arguments[positional:]
+        names = {one.name for one in rest}
+        given = {word if word in names else _ALIASES.get(word, word): word for word in keywords}
+        if "input" in names and "self" in given:
+            given["input"] = given.pop("self")
+        required = {one.name for one in rest if not (one.has_default_value() or one.is_out)}
+        if required <= given.keys() <= names | {"out"}:
+            leading = takewhile(given.__contains__, [it.name for it in rest if not it.kwarg_only])
+            moved = [given.pop(one) for one in leading]
+            named = [(one.name, given.pop(one.name)) for one in rest if one.name in given]
+            return moved, [*named, *given.items()]
+    return [], [(word, word) for word in keywords]
 
 
 def table_key(name: str) -> str:

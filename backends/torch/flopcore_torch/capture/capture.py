@@ -42,7 +42,7 @@ from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.capture.values import VALIDITY_TESTS, Values
 from flopcore_torch.internals import decomposed, without_functions, without_operators
 from flopcore_torch.operators import WHOLE, AtenCall, describe
-from flopcore_torch.schema import Operator, operator_of, table_key, tensors_in
+from flopcore_torch.schema import Operator, in_order, operator_of, table_key, tensors_in
 from flopcore_torch.shapes.keys import key_of
 from flopcore_torch.shapes.layer_rules import LayerCall, call_made_by
 from flopcore_torch.stand_in import StandIn
@@ -233,10 +233,10 @@ class Capture:
                 return self._flex_attention(target, args)
             if name.startswith("higher_order::"):
                 target = partial(executor.execute_opaque, name, target)
-            elif does_more_than_it_says(args):
+            elif does_more_than_it_says(leading := in_order(name, args, kwargs)[0]):
                 return target(*args, **kwargs)
             else:
-                target = executor.shortcut(name, args) or target
+                target = executor.shortcut(name, leading) or target
             return self._whole(name, target, args, kwargs)
         if role is Role.BACKWARD:
             return self._backward(target, args, kwargs)
@@ -312,7 +312,7 @@ class Capture:
         if operator and operator.written:
             kwargs = {key: value for key, value in kwargs.items() if key not in operator.written}
         if self.recorder.pricing:
-            operations = describe(call, args, kwargs, operator)
+            operations = describe(name, call, args, kwargs, operator)
         else:
             # Its price was not asked for, so there is none to remember.
             operations = ()

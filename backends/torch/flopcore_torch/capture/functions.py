@@ -77,7 +77,7 @@ def classify(function: Any) -> Function:
         if not name.startswith("aten::"):
             # An extension's kernel can do its work without the dispatcher seeing any.
             return Function(Role.WHOLE, name)
-        return Function(Role.WHOLE if table_key(name) in WHOLE else Role.PLAIN, name, True)
+        return _of_operator(name)
     name = getattr(function, "__name__", "")
     if name in ("__get__", "__set__"):
         attribute = getattr(function.__self__, "__name__", "")
@@ -88,16 +88,21 @@ def classify(function: Any) -> Function:
     module = getattr(function, "__module__", None) or "torch"
     if module.partition(".")[0] != "torch":
         return Function(Role.PLAIN)
-    if name in _ROLES:
-        return Function(_ROLES[name], name)
+    if role := _ROLES.get(name):
+        return Function(role, name)
     if not isinstance(function, FunctionType):
-        name = f"aten::{name}"
-    elif f"python::{name}" in WHOLE:
-        name = f"python::{name}"
-    elif module in _WRITTEN_OUT_MODULES and _OVERRIDE_CHECKS.keys() & function.__code__.co_names:
+        return _of_operator(f"aten::{name}")
+    if f"python::{name}" in WHOLE:
+        return Function(Role.WHOLE, f"python::{name}", True)
+    # A method such as `norm` only calls the function of its name, and must cost the same.
+    is_method = module == "torch._tensor"
+    written = module in _WRITTEN_OUT_MODULES or (is_method and name in torch.functional.__all__)
+    if written and _OVERRIDE_CHECKS.keys() & function.__code__.co_names:
         return Function(Role.WRITTEN_OUT, name, True)
-    else:
-        return Function(Role.PLAIN, name, module in (*_WRITTEN_OUT_MODULES, "torch._tensor"))
+    return Function(Role.PLAIN, name, written or is_method)
+
+
+def _of_operator(name: str) -> Function:
     return Function(Role.WHOLE if table_key(name) in WHOLE else Role.PLAIN, name, True)
 
 

@@ -28,7 +28,7 @@ from flopcore_torch.internals import (
     without_functions,
 )
 from flopcore_torch.operators import AtenCall
-from flopcore_torch.schema import Operator
+from flopcore_torch.schema import Operator, in_order
 from flopcore_torch.stand_in import StandIn, dense, stand_in
 
 
@@ -77,6 +77,8 @@ class KernelCapture(Capture):
         # PyTorch's own composites are seen as the kernels that they run.
         is_composite = "::" not in name or name.startswith(("aten::", "python::"))
         if function.role in (Role.WHOLE, Role.PLAIN) and is_composite and name not in RECURRENT:
+            if function.role is Role.WHOLE:
+                args, kwargs = in_order(name, args, kwargs)
             with without_functions():
                 target = as_on_gpu(name, self.executor.shortcut(name, args) or target, args)
             function = function._replace(role=Role.PLAIN)

@@ -121,9 +121,9 @@ def _apply_q(call: AtenCall, reflectors: Any, tau: Any, *_: Any) -> Operations:
 
 @prices("linalg_matrix_norm", whole=True)
 def _matrix_norm(
-    call: AtenCall, input: Any = None, ord: Any = "fro", dim: Any = (-2, -1), *_: Any, **__: Any
+    call: AtenCall, input: Any, ord: Any = "fro", dim: Any = (-2, -1), *_: Any, **__: Any
 ) -> Operations:
-    return linalg.matrix_norm(linalg.as_matrices(call.inputs[0].shape, *dim), ord)
+    return linalg.matrix_norm(linalg.as_matrices(input.shape, *dim), ord)
 
 
 @prices("nuclear_norm", whole=True)
@@ -134,9 +134,8 @@ def _nuclear_norm(call: AtenCall, input: Any, dim: Any = None, *_: Any, **__: An
 
 @prices("linalg_norm", whole=True)
 def _any_norm(
-    call: AtenCall, input: Any = None, ord: Any = None, dim: Any = None, *_: Any, **__: Any
+    call: AtenCall, input: Any, ord: Any = None, dim: Any = None, *_: Any, **__: Any
 ) -> Operations:
-    input = call.inputs[0]
     axes = _listed(dim) or range(input.dim())
     if ord is not None and len(axes) == 2:
         return _matrix_norm(call, input, ord, axes)
@@ -144,8 +143,8 @@ def _any_norm(
 
 
 @prices("linalg_cond", whole=True)
-def _condition_number(call: AtenCall, input: Any = None, p: Any = None, **_: Any) -> Operations:
-    return linalg.condition_number(call.inputs[0].shape, p)
+def _condition_number(call: AtenCall, input: Any, p: Any = None, **_: Any) -> Operations:
+    return linalg.condition_number(input.shape, p)
 
 
 def _listed(setting: Any) -> list[int]:

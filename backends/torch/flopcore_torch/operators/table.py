@@ -6,6 +6,7 @@ operations that the call amounts to: none if it is free, or None if this call ha
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Container, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +21,7 @@ from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.tensors import TensorTable
 from flopcore.tracing.unseen.decisions import note_selection
 from flopcore_torch.model.weights import non_zeros, stored_values
-from flopcore_torch.schema import Operator, tensors_in
+from flopcore_torch.schema import Operator, in_order, tensors_in
 from flopcore_torch.stand_in import StandIn
 
 Operations = Sequence[Operation]
@@ -135,13 +136,18 @@ def prices(keys: str, *, whole: bool = False) -> Callable[[_Entry], _Entry]:
 
 
 def describe(
-    call: AtenCall, args: tuple[Any, ...], kwargs: dict[str, Any], operator: Operator | None
-) -> Operations | None:
+    name: str, call: AtenCall, args: tuple[Any, ...], kwargs: dict[str, Any],
+    operator: Operator | None,
+) -> Operations | None:  # fmt: skip
+    """Return the operations of a call. Without `operator`, it is one of a Python function."""
+    if kwargs and not operator:
+        args, kwargs = in_order(name, args, kwargs)
+        call = call._replace(inputs=tensors_in([*args, *kwargs.values()]))
     entry = TABLE.get(call.key)
     if entry is None and operator and operator.name.startswith("aten::"):
         if operator.only_moves:
             return ()
-        if operator.pointwise:
+        if operator.has_pointwise_form():
             entry = TABLE[POINTWISE]
         elif call.key.startswith("_foreach_"):
             entry = TABLE[FOR_EACH]
@@ -154,5 +160,6 @@ def describe(
         raise
     except (TypeError, ValueError, IndexError, RuntimeError, AttributeError):
         # A form that the entry does not know is reported, not guessed at.
+        logging.getLogger("flopcore").debug("The entry for %s failed.", call.key, exc_info=True)
         return None
     return operations

@@ -28,7 +28,7 @@ from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.internals import pack_padded_sequence, without_operators
 from flopcore_torch.model.distributed import is_distributed
 from flopcore_torch.model.kept_tensors import KeptTensors
-from flopcore_torch.schema import Operator, tensors_in
+from flopcore_torch.schema import Operator, in_order, tensors_in
 from flopcore_torch.shapes.inference import check_indices, infer
 from flopcore_torch.shapes.rules import RULES, recurrent_layer
 from flopcore_torch.stand_in import (
@@ -159,6 +159,7 @@ class ShapeRun(RealRun):
         if role is Role.READS_MEMORY:
             args = self._with_values(reader, args)
         elif role is Role.READS_SIZES:
+            args, kwargs = in_order(f"aten::{function.name}", args, kwargs)
             sizes, kwargs = self._with_values(reader, (args[1:], kwargs))
             args = args[0], *sizes
         elif role is Role.COPIES_DATA:

@@ -17,7 +17,7 @@ from flopcore.formulas.operation import Backward, Operand
 from flopcore.shapes import broadcast
 from flopcore_torch.operators.table import AtenCall, Operations, prices
 
-# The functions of `torch.nn.functional` that have a term per element of their first argument.
+# The functions of `torch.nn.functional` that have a term for each element.
 _FUNCTIONS = {
     "l1_loss": "l1",
     "mse_loss": "mse",
@@ -45,20 +45,22 @@ def _arguments(call: AtenCall, args: Any, kwargs: Any) -> dict[str, Any]:
     return dict(signature(function).bind(*args, **kwargs).arguments)
 
 
-def _reduced(call: AtenCall, input: Any) -> bool:
-    return bool(call.output.dim() < input.dim())
+def _loss(call: AtenCall, name: str, weighted: bool) -> Operations:
+    """Price a term for each element of the operands, which broadcast unless one holds classes."""
+    operands = call.inputs[: {"multi_margin": 1, "margin_ranking": 3}.get(name, 2)]
+    shape = broadcast(*(tensor.shape for tensor in operands))
+    return [Loss(name, max(prod(shape), call.outputs), call.output.dim() < len(shape), weighted)]
 
 
 @prices(" ".join(f"python::{name}" for name in _FUNCTIONS), whole=True)
 def _loss_function(call: AtenCall, /, *args: Any, **kwargs: Any) -> Operations:
     weighted = _arguments(call, args, kwargs).get("weight") is not None
-    name, input = _FUNCTIONS[call.key.removeprefix("python::")], call.inputs[0]
-    return [Loss(name, max(input.numel(), call.outputs), _reduced(call, input), weighted)]
+    return _loss(call, _FUNCTIONS[call.key.removeprefix("python::")], weighted)
 
 
 @prices(_OPERATORS)
-def _loss_operator(call: AtenCall, input: Any, *_: Any) -> Operations:
-    return [Loss(_FUNCTIONS[call.key], input.numel(), _reduced(call, input), len(call.inputs) > 2)]
+def _loss_operator(call: AtenCall, *_: Any) -> Operations:
+    return _loss(call, _FUNCTIONS[call.key], len(call.inputs) > 2)
 
 
 @prices("nll_loss_forward nll_loss2d_forward")
@@ -95,7 +97,8 @@ def _cosine_similarity(call: AtenCall, x1: Any, x2: Any, *_: Any, **__: Any) -> 
 def _cosine_embedding(
     call: AtenCall, input1: Any, input2: Any, target: Any, *_: Any, **__: Any
 ) -> Operations:
-    return loss.cosine_embedding(_paired(input1, input2), target.numel(), _reduced(call, target))
+    reduced = call.output.dim() < target.dim()
+    return loss.cosine_embedding(_paired(input1, input2), target.numel(), reduced)
 
 
 @prices("triplet_margin_loss", whole=True)
@@ -103,7 +106,8 @@ def _triplet(
     call: AtenCall, anchor: Any, positive: Any, negative: Any, margin: float = 1, p: float = 2,
     eps: float = 0, swap: bool = False, reduction: int = 1,
 ) -> Operations:  # fmt: skip
-    return loss.triplet_margin(anchor.shape, p, swap, reduction != 0)
+    shape = broadcast(anchor.shape, positive.shape, negative.shape)
+    return loss.triplet_margin(shape, p, swap, reduction != 0)
 
 
 @prices("pairwise_distance", whole=True)

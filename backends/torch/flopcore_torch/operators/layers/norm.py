@@ -78,7 +78,7 @@ def _native_group_norm(call: AtenCall, _input: Any, weight: Any, bias: Any, *_: 
 
 @prices("python::local_response_norm", whole=True)
 def _local_response_norm(call: AtenCall, input: Any, size: int, *_: Any, **__: Any) -> Operations:
-    return [LocalResponseNorm(call.outputs, size)]
+    return [LocalResponseNorm(call.outputs, int(size))]
 
 
 @prices("_weight_norm", whole=True)
