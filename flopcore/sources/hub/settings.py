@@ -23,11 +23,12 @@ _POSITIONS = (
 
 
 def parts_of(config: Any) -> dict[str, Any]:
-    """Return the configs that a config holds, by name. Every config class maps some names."""
+    """Return the configs that a config holds, by name."""
+    # The core cannot import transformers' base class, but that gives each an `attribute_map`.
     return {
         name: it
         for name, it in vars(config).items()
-        if type(it) not in ATOMS and hasattr(type(it), "attribute_map")
+        if type(it) not in ATOMS and hasattr(type(it), "attribute_map") and hasattr(it, "__dict__")
     }
 
 
