@@ -26,14 +26,14 @@ def keep_closures(model: Snapshot, used: Callable[[Any], bool] | None, undo: Und
         return
     log = Undo()
     # Listing them keeps their ids their own. What an earlier run left there is no loss.
-    tensors = [it for it in model.beyond(roots, log).tensors if not _is_stand_in(it)]
+    tensors = [it for it in model.of_others(roots, log).tensors if not _is_stand_in(it)]
     lost = False
 
     def restore() -> None:
         # Once it has begun, it must go on to the end if Ctrl-C makes it start again.
         nonlocal lost
         # The model's snapshot has since taken in the layers that ran.
-        held = model.beyond(roots, Undo()).held | model.held
+        held = model.of_others(roots, Undo()).held | model.held
         if lost := lost or any(id(it) not in held and (not used or used(it)) for it in tensors):
             log.run()
 

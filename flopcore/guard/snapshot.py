@@ -81,7 +81,7 @@ class Snapshot:
         if copies.arrays and self._copy_arrays is not None:
             keep_arrays(copies.arrays, self._undo, self._copy_arrays)
 
-    def beyond(self, values: Iterable[Any], undo: Undo) -> Snapshot:
+    def of_others(self, values: Iterable[Any], undo: Undo) -> Snapshot:
         """Return a snapshot of what these values reach and this one lacks, without its arrays."""
         other = Snapshot(self._kinds, undo, None)
         other.seen = self.seen.copy()

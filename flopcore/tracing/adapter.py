@@ -165,14 +165,14 @@ class LiveAdapter(ModelAdapter):
             return []
         return [node for node in self.nodes if isinstance(node.layer, kind)]
 
-    def outline(self) -> list[Any]:
-        """Return the layers' parameters and children, for `has_outline` to look for later."""
+    def members(self) -> list[Any]:
+        """Return the layers' parameters and children, for `has_members` to look for later."""
         stores = chain(map(self._parameters_of, self.layers), map(self._children_of, self.layers))
         # It lists a dict's values, and takes a compiled layer's stores too, which are no dicts.
         return gc.get_referents(*stores)
 
-    def has_outline(self, before: list[Any]) -> bool:
-        return len(now := self.outline()) == len(before) and all(map(is_, now, before))
+    def has_members(self, before: list[Any]) -> bool:
+        return len(now := self.members()) == len(before) and all(map(is_, now, before))
 
     def keep_made_weights(self) -> None:
         """Measure the weights before a run is undone. A new layer's count as its parent's."""

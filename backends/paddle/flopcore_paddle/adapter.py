@@ -128,9 +128,9 @@ class LayerAdapter(LiveAdapter):
         missing_devices_refused.hold(undo)
         if settings.pretend_gpu:
             pretended_gpu.hold(undo)
-        before = self.outline()
+        before = self.members()
         output = read_out(self.model(*args, **kwargs), recorder)
-        if not self.has_outline(before):
+        if not self.has_members(before):
             with capture.unseen():
                 self.keep_made_weights()
         if settings.training:

@@ -157,9 +157,9 @@ class ModuleAdapter(LiveAdapter):
             state.set_training(settings.training)
         if settings.autocast:
             enter_autocast(settings.autocast)
-        before = self.outline()
+        before = self.members()
         output = read_out(self.call(args, kwargs, recorder), recorder)
-        if not self.has_outline(before) or capture.executor.rebound:
+        if not self.has_members(before) or capture.executor.rebound:
             with capture.suspended():
                 self.keep_made_weights()
         if autograd and settings.autograd and isinstance(capture, KernelCapture):

@@ -26,7 +26,7 @@ _STACKED_NOTE = (
 )
 
 
-class Held(NamedTuple):
+class HeldMatrix(NamedTuple):
     """One layer's weight: a matrix, or a stack of one for each expert."""
 
     key: Hashable
@@ -44,7 +44,7 @@ def quantisation_of(config: Any) -> Any:
 
 
 def sizes_of(
-    config: Any, weights: Iterable[Held], paths: Iterable[str], notes: list[str]
+    config: Any, weights: Iterable[HeldMatrix], paths: Iterable[str], notes: list[str]
 ) -> dict[Hashable, int]:
     """Return the bytes of each of a model's matrices, by its key, and add to the notes.
 
@@ -58,7 +58,7 @@ def sizes_of(
 
 
 def _sizes(
-    config: Any, weights: Iterable[Held], paths: Iterable[str], notes: list[str]
+    config: Any, weights: Iterable[HeldMatrix], paths: Iterable[str], notes: list[str]
 ) -> dict[Hashable, int]:
     settings = _as_dict(quantisation_of(config))
     scheme = read_scheme(settings)

@@ -11,7 +11,7 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def beyond(modules: tuple[str, ...], frame: FrameType | None = None) -> FrameType:
+def frame_outside(modules: tuple[str, ...], frame: FrameType | None = None) -> FrameType:
     """Return the first frame, from this or the running one outwards, that is in none of these."""
     frame = frame or sys._getframe(1)
     while frame.f_back and module_of(frame).startswith(modules):
@@ -19,7 +19,7 @@ def beyond(modules: tuple[str, ...], frame: FrameType | None = None) -> FrameTyp
     return frame
 
 
-def homes_of(code: Any) -> set[str]:
+def modules_of_code(code: Any) -> set[str]:
     """Return where code was written. A wrapper has its own globals, but another's module name."""
     code = getattr(code, "func", code)
     name = getattr(code, "__module__", "")

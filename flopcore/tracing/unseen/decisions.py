@@ -7,7 +7,7 @@ from types import FrameType
 
 from flopcore.trace.tensors import FROM_MADE_UP, FROM_WEIGHTS, Tensor, is_inexact
 from flopcore.tracing.recorder import Decision, Recorder
-from flopcore.tracing.unseen.callers import beyond, module_of
+from flopcore.tracing.unseen.callers import frame_outside, module_of
 from flopcore.tracing.unseen.uses import use_at
 
 # The modules between the code that asks for a value and the operator that reads it.
@@ -40,13 +40,13 @@ def note_reading(recorder: Recorder, tensor: Tensor) -> None:
     origin = tensor.storage.origin
     if origin < FROM_MADE_UP or not recorder.pricing:
         return
-    frame = beyond(_PLUMBING)
+    frame = frame_outside(_PLUMBING)
     use = use_at(frame.f_code, frame.f_lasti)
     while use.returns and not use.decides and (caller := frame.f_back):
         # The framework's own function hands it to the model, and the model hands it to nobody.
         if _is_frameworks(caller) and not _is_frameworks(frame):
             break
-        frame = beyond(_FRAMEWORKS, caller)
+        frame = frame_outside(_FRAMEWORKS, caller)
         use = use_at(frame.f_code, frame.f_lasti)
     if not use.checks and (use.decides or not is_inexact(tensor.dtype)):
         branch = tensor.dtype == "bool" and not tensor.shape

@@ -14,7 +14,7 @@ import torch
 
 from flopcore.tracing.gradients import leaves_reached, start_real_backward
 from flopcore.tracing.recorder import Recorder
-from flopcore.tracing.unseen.callers import beyond, module_of
+from flopcore.tracing.unseen.callers import frame_outside, module_of
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.schema import tensors_in
 
@@ -62,7 +62,8 @@ class Backward:
 
     def hook_work(self) -> AbstractContextManager[None]:
         """Return the context for an operator of a derived pass: one that records a hook's work."""
-        by_engine = module_of(beyond(_PLUMBING)) in ("torch.autograd", "torch.autograd.graph")
+        caller = module_of(frame_outside(_PLUMBING))
+        by_engine = caller in ("torch.autograd", "torch.autograd.graph")
         # With gradients on, it is a checkpoint's forward pass again.
         if by_engine or torch.is_grad_enabled() or self._recorder.recording:
             return nullcontext()

@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from flopcore.analysis.experts import banks
 from flopcore.sources.hub.quantisation import Matrix
 from flopcore.sources.hub.stored_sizes import (
-    Held,
+    HeldMatrix,
     aliases,
     expert_names,
     is_transposed,
@@ -52,7 +52,7 @@ def _paths(model: Any) -> Iterator[str]:
         yield from (f"{path}.{name}" for name, _ in layer.named_parameters(recurse=False))
 
 
-def _matrices(root: Node) -> Iterator[Held]:
+def _matrices(root: Node) -> Iterator[HeldMatrix]:
     model = root.layer
     nodes = list(without_adapters(root))
     in_banks = {inner for bank in banks(nodes) for inner in bank.with_contents()}
@@ -83,11 +83,11 @@ def _matrices(root: Node) -> Iterator[Held]:
                     names = expert_names(path, name, rename)
                     matrix = Matrix(names, kind, ("Linear", *classes), in_block, bits)
                     sides = sides[::-1] if is_transposed(layer, name, sides, config) else sides
-                    yield Held(key, size, matrix, sides[0], sides[1], prod(weight.shape[:-2]))
+                    yield HeldMatrix(key, size, matrix, sides[0], sides[1], prod(weight.shape[:-2]))
                 continue
             elif layer is head or any(one is last for one in layer.parameters()):
                 kind = "head"
             if name == "weight" and weight.dim() == 2:
                 names = aliases(path, rename(f"{path}.weight").removesuffix(".weight"))
                 sides = sides[::-1] if isinstance(layer, Conv1D) else sides
-                yield Held(key, size, Matrix(names, kind, classes, in_block, bits), *sides)
+                yield HeldMatrix(key, size, Matrix(names, kind, classes, in_block, bits), *sides)

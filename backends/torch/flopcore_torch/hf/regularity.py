@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 
 from flopcore.sources.hub.settings import lengths_in
 from flopcore.trace.layers import Node
-from flopcore.tracing.unseen.callers import homes_of
+from flopcore.tracing.unseen.callers import modules_of_code
 from flopcore_torch.hf.internals import ATTENTION, UNHOOKED_FORWARD, accelerate_hooks
 from flopcore_torch.hf.kernels import PLAIN_ATTENTION
 from flopcore_torch.internals import forward_hooks, global_forward_hooks
@@ -38,7 +38,7 @@ def is_known_code(nodes: Sequence[Node]) -> bool:
 
 
 def packages(code: Any) -> set[str]:
-    return {home.partition(".")[0] for home in homes_of(code)}
+    return {home.partition(".")[0] for home in modules_of_code(code)}
 
 
 def thresholds(config: Any) -> set[int]:

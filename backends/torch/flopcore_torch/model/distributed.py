@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from flopcore.trace.layers import Node
-from flopcore.tracing.unseen.callers import beyond, homes_of, module_of
+from flopcore.tracing.unseen.callers import frame_outside, module_of, modules_of_code
 from flopcore_torch import internals
 from flopcore_torch.model.kept_tensors import storage_key
 
@@ -35,7 +35,7 @@ def in_use() -> bool:
 
 def is_caller() -> bool:
     """Return whether the call that the capture is handling comes from `torch.distributed`."""
-    frame = beyond(("flopcore", "torch._tensor", "torch.overrides"))
+    frame = frame_outside(("flopcore", "torch._tensor", "torch.overrides"))
     return module_of(frame).startswith("torch.distributed.")
 
 
@@ -101,4 +101,4 @@ def _is_fsdp(module: Any, kind: str = "FullyShardedDataParallel") -> bool:
 
 
 def _is_distributed_code(function: Any) -> bool:
-    return any(home.startswith("torch.distributed.") for home in homes_of(function))
+    return any(home.startswith("torch.distributed.") for home in modules_of_code(function))

@@ -51,10 +51,10 @@ def _placeholders(model: Any) -> dict[str, int]:
     return found
 
 
-def with_media(model: Any, parts: Iterable[Any], inputs: Inputs, encode: Encode) -> Inputs:
+def with_media(model: Any, submodels: Iterable[Any], inputs: Inputs, encode: Encode) -> Inputs:
     """Return the inputs with made-up ids that have room for their media, if they have any.
 
-    `parts` are the transformers models within the model.
+    `submodels` are the transformers models within the model.
     """
     tokens = _placeholders(model)
     given = dict(zip(positional_names(model.forward), inputs.args, strict=False))
@@ -65,7 +65,7 @@ def with_media(model: Any, parts: Iterable[Any], inputs: Inputs, encode: Encode)
     tokens = {kind: it for kind, it in tokens.items() if given.get(_MEDIA[kind]) is not None}
     if not tokens or given.get("inputs_embeds") is not None:
         return inputs
-    given = _with_sizes(parts, given)
+    given = _with_sizes(submodels, given)
     if type(pixels := given.get("pixel_values")) is InputSpec:
         given["pixel_values"] = _Content(pixels.shape, pixels.dtype, pixels.name)
     ids = given.pop("input_ids", None)
@@ -92,7 +92,7 @@ def with_media(model: Any, parts: Iterable[Any], inputs: Inputs, encode: Encode)
     return Inputs((), {"input_ids": given.pop("input_ids"), **given})
 
 
-def _with_sizes(parts: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
+def _with_sizes(submodels: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
     """Return the inputs with values in those that hold the sizes of images."""
     for name, value in given.items():
         if not _HOLDS_SIZES.search(name):
@@ -106,7 +106,7 @@ def _with_sizes(parts: Iterable[Any], given: dict[str, Any]) -> dict[str, Any]:
     # An encoder of images of any size is told each one's, which is that of all if none is padded.
     shape = shape_of(given.get("pixel_values"))
     if len(shape) == 4 and "image_sizes" not in given:
-        takes = [positional_names(it.forward) for it in parts]
+        takes = [positional_names(it.forward) for it in submodels]
         if any("image_sizes" in names and "input_ids" not in names for names in takes):
             given["image_sizes"] = np.array([shape[2:]] * shape[0])
     return given
