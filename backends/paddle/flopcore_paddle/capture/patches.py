@@ -23,6 +23,7 @@ from flopcore_paddle import internals
 from flopcore_paddle.capture import wrappers
 from flopcore_paddle.capture.capture import current
 from flopcore_paddle.operators.functions import FUNCTIONS, CompositeOp
+from flopcore_paddle.operators.spellings import spelling_of
 from flopcore_paddle.stand_in import strayed
 
 Function = Callable[..., Any]
@@ -59,7 +60,10 @@ def _operator(name: str, function: Function) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         capture = current.capture
         if capture is not None:
-            return capture.operator(name, function, args, kwargs)
+            if not kwargs:
+                return capture.operator(name, function, args, kwargs)
+            spelling = spelling_of(function, name, len(args), *kwargs)
+            return capture.operator(name, spelling.function, *spelling.bind(args, kwargs))
         try:
             return function(*args, **kwargs)
         except Exception:
@@ -77,7 +81,13 @@ def _whole(whole: CompositeOp, function: Function) -> Function:
         capture = current.capture
         if capture is None:
             return function(*args, **kwargs)
-        return capture.whole(whole, function, args, kwargs)
+        if not kwargs:
+            return capture.whole(whole, function, args, kwargs)
+        spelling = spelling_of(function, whole.name, len(args), *kwargs)
+        if not spelling.fits:
+            # Paddle refuses it, or knows an alias that the price would overlook.
+            return function(*args, **kwargs)
+        return capture.whole(whole, spelling.function, *spelling.bind(args, kwargs))
 
     return wrapper
 

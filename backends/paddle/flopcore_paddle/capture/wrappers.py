@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import paddle
@@ -17,6 +17,7 @@ from flopcore_paddle.capture import py_layers
 from flopcore_paddle.capture.capture import Capture, current
 from flopcore_paddle.capture.execution.collectives import NoPeers
 from flopcore_paddle.internals import LoadedProgram, Parameter, StaticFunction
+from flopcore_paddle.operators.spellings import spelling_of
 from flopcore_paddle.stand_in import StandIn
 
 Function = Callable[..., Any]
@@ -40,11 +41,12 @@ def members() -> Iterator[tuple[Any, str, Any]]:
     variable = type(internals.Variable)
     yield variable, "__instancecheck__", _accepting_stand_ins(variable.__instancecheck__)
     for owner in (paddle, paddle.Tensor) if hasattr(paddle, "narrow") else ():
-        yield owner, "narrow", _narrowing(owner.narrow)
+        yield owner, "narrow", _for_stand_ins(_narrow, owner.narrow)
     for owner in paddle, paddle.Tensor:
-        yield owner, "expand_as", _expanding(owner.expand_as)
+        yield owner, "expand_as", _for_stand_ins(_expand_as, owner.expand_as)
     for name in "shard_tensor", "unshard_dtensor":
-        yield paddle.distributed, name, _already_whole(getattr(paddle.distributed, name))
+        original = getattr(paddle.distributed, name)
+        yield paddle.distributed, name, _for_stand_ins(_already_whole, original)
 
 
 def _in_count(replacement: Function, original: Function) -> Function:
@@ -149,39 +151,38 @@ if hasattr(internals.CORE, "reshard"):
     _REPLACED.append((internals.CORE, "reshard", _reshard))
 
 
-def _already_whole(original: Function) -> Function:
-    """A stand-in has its whole shape, however it is spread over ranks."""
+def _for_stand_ins(replacement: Function, original: Function) -> Function:
+    """Return what tries `replacement` on the required arguments, and the original if it is None."""
 
-    def spread(*args: Any, **kwargs: Any) -> Any:
-        return args[0] if args and type(args[0]) is StandIn else original(*args, **kwargs)
+    @wraps(original, assigned=("__name__",), updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        spelling = spelling_of(original, "", len(args), *kwargs)
+        bound = spelling.bind(args, kwargs)[0]
+        result = replacement(*bound) if spelling.fits and StandIn in map(type, bound) else None
+        return original(*args, **kwargs) if result is None else result
 
-    return spread
-
-
-def _narrowing(original: Function) -> Function:
-    """Paddle's own asks for strides, which a stand-in does not have."""
-
-    def narrow(input: Any, dim: int, start: Any, length: int) -> Any:
-        if type(input) is not StandIn:
-            return original(input, dim, start, length)
-        size, start = input.shape[dim], int(start)
-        start += size * (start < 0)
-        if not 0 <= start <= start + length <= size:
-            raise ShapeError(f"{length} elements from position {start} do not fit in {size}")
-        return paddle.slice(input, [dim], [start], [start + length])
-
-    return narrow
+    return call
 
 
-def _expanding(original: Function) -> Function:
+def _already_whole(tensor: Any, *_: Any) -> Any:
+    """Return a stand-in as it is. It has its whole shape, however it is spread over ranks."""
+    return tensor if type(tensor) is StandIn else None
+
+
+def _narrow(input: Any, dim: int, start: Any, length: int) -> Any:
+    """Slice a stand-in. Paddle's own function asks for strides, which it does not have."""
+    if type(input) is not StandIn:
+        return None
+    size, start = input.shape[dim], int(start)
+    start += size * (start < 0)
+    if not 0 <= start <= start + length <= size:
+        raise ShapeError(f"{length} elements from position {start} do not fit in {size}")
+    return paddle.slice(input, [dim], [start], [start + length])
+
+
+def _expand_as(x: Any, y: Any, *_: Any) -> Any:
     """Keep a constant's values where it takes only the shape of a stand-in."""
-
-    def expand_as(x: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is StandIn and type(x) is not StandIn:
-            return paddle.expand(x, args[0].shape)
-        return original(x, *args, **kwargs)
-
-    return expand_as
+    return None if type(x) is StandIn else paddle.expand(x, y.shape)
 
 
 def _accepting_stand_ins(original: Any) -> Function:

@@ -14,24 +14,13 @@ from flopcore_paddle.spec import Spec
 _Entry = TypeVar("_Entry")
 # No list of sizes or axes is longer.
 _MOST_NUMBERS = 2**16
-# Other keywords under which Paddle takes an argument.
-_ALIASES = {
-    "x": ("input", "x1", "X"),
-    "y": ("other", "mat2", "x2", "vec", "tensor", "Y"),
-    "input": ("x",),
-    "filter": ("weight",),
-    "q": ("query",),
-    "k": ("key",),
-    "v": ("value",),
-    "axis": ("dim",),
-    "label": ("target",),
-}
 
 
 class OpCall(NamedTuple):
     """An operator's arguments, with tensors as `Spec`s and lists as tuples.
 
-    A live call gives most by position. A program gives tensors by position and attributes by name.
+    A live call gives the required ones by position, and any keywords in its parameters' order. A
+    program gives tensors by position and attributes by name.
     """
 
     name: str
@@ -43,14 +32,7 @@ class OpCall(NamedTuple):
 
     def get(self, index: int, name: str, default: Any = None) -> Any:
         """Returns the argument at a position or under a name."""
-        if index < len(self.args):
-            return self.args[index]
-        if name in self.kwargs:
-            return self.kwargs[name]
-        for alias in _ALIASES.get(name, ()):
-            if alias in self.kwargs:
-                return self.kwargs[alias]
-        return default
+        return self.args[index] if index < len(self.args) else self.kwargs.get(name, default)
 
     def tensor(self, index: int, name: str) -> Spec:
         spec: Spec = self.get(index, name)

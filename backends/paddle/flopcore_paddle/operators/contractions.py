@@ -53,8 +53,7 @@ def linear_layer(call: OpCall) -> list[Operation]:
 
 
 def _addmm(call: OpCall) -> Priced:
-    x = call.kwargs.get("mat1") or call.kwargs.get("batch1") or call.tensor(1, "x")
-    y = call.kwargs.get("batch2") or call.tensor(2, "y")
+    x, y = call.tensor(1, "x"), call.tensor(2, "y")
     beta, alpha = call.get(3, "beta", 1), call.get(4, "alpha", 1)
     return linear.gemm(product(x, y, call.output), call.output.size, alpha, beta)
 

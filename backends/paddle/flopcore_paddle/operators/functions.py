@@ -43,8 +43,8 @@ Seen = tuple[tuple[Any, ...], dict[str, Any]] | None
 class CompositeOp(NamedTuple):
     name: str
     describe: Describer
-    # From the function's arguments to those that `describe` is given; None leaves this call to
-    # be priced operator by operator.
+    # From the function's bound arguments to those that `describe` is given; None leaves this call
+    # to be priced operator by operator.
     arguments: Callable[..., Seen] | None = None
     # Whether those arguments decide the results' shapes, and it has no other effect.
     pure: bool = True
@@ -188,9 +188,8 @@ def _recurrent_layer(call: OpCall) -> Priced:
 
 
 def _channel_dropout_arguments(
-    x: Any = None, p: Any = 0.5, axis: Any = None, *args: Any, **kwargs: Any
+    x: Any, p: Any = 0.5, axis: Any = None, training: Any = True, *_: Any, **__: Any
 ) -> Seen:
-    training = args[0] if args else kwargs.get("training", True)
     return None if axis is None else ((x, p, training), {})
 
 

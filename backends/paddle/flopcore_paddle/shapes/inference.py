@@ -36,7 +36,7 @@ def infer(function: Callable[..., Any], call: OpCall) -> Any:
     if getattr(function, "__self__", None) is not PROGRAM_OPERATORS:
         raise Unknown
     if count := _OPERANDS.get(call.name.rstrip("_")):
-        named = {k: v if k in ("x", "input") else _numbers(v) for k, v in call.kwargs.items()}
+        named = {key: _numbers(value) for key, value in call.kwargs.items()}
         args = *call.args[:count], *map(_numbers, call.args[count:])
         call = call._replace(args=args, kwargs=named)
     # Integer tensors may be data, or sizes and axes. They are tried as numbers first, because a

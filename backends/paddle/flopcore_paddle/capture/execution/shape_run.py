@@ -175,7 +175,10 @@ class ShapeRun:
         *values, indices = result if isinstance(result, (tuple, list)) else [result]
         if type(indices) is not StandIn or not self._recorder.route:
             return result
-        flattens = call.name == "argmax" and call.get(3, "flatten", not call.has(1, "axis"))
+        # Where the operator has `flatten`, the public function that stands for it has a dtype.
+        flattens = call.name == "argmax" and (
+            call.get(3, "flatten") is True or not call.has(1, "axis")
+        )
         axis = None if flattens else call.get(RANKINGS[call.name], "axis", -1)
         chosen = self._recorder.route(call.shape(), axis, tuple(indices.shape))
         if chosen is None:
@@ -270,7 +273,7 @@ class ShapeRun:
         call = arguments.call
         if call.name == "embedding":
             self._check_ids(arguments.tensors[0], call.inputs[1].shape[0], 0)
-        elif call.name in ("gather", "index_select") and not call.kwargs:
+        elif call.name in ("gather", "index_select"):
             shape, axis = call.inputs[0].shape, call.get(2, "axis", 0)
             if type(axis) is int and -len(shape) <= axis < len(shape):
                 self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])

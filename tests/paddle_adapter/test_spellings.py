@@ -1,0 +1,131 @@
+"""A call costs the same however it is written."""
+
+import inspect
+import itertools
+from operator import attrgetter
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+import pytest
+from paddle import nn
+
+import flopcore
+from flopcore_paddle.operators.spellings import spelling_of
+from tests.paddle_adapter.helpers import count, function, ints, net
+
+ALIASES = {
+    "x": ["input", "x1"], "y": ["other", "x2", "mat2", "vec2", "tensor"], "axis": ["dim"],
+    "label": ["target"], "value": ["values"], "epsilon": ["eps"], "keepdim": ["keepdims"],
+}  # fmt: skip
+# Each function's arguments by name, from a 4×8 tensor, and its FLOPs.
+CALLS = {
+    "nn.functional.dropout": (lambda x: {"x": x, "p": 0.5, "axis": 0}, 32),
+    "nn.functional.binary_cross_entropy_with_logits": (
+        lambda x: {"logit": x, "label": x.detach(), "weight": x[0], "pos_weight": x[0].detach()},
+        32 * (9 + 2),
+    ),
+    "nn.functional.margin_ranking_loss": (
+        lambda x: {"input": x, "other": x[0], "label": x[0]},
+        32 * (4 + 1),
+    ),
+    "nn.functional.cosine_embedding_loss": (
+        lambda x: {"input1": x, "input2": x, "label": ints([1, -1, 1, 1])},
+        32 * 6 + 4 * (5 + 3 + 1),
+    ),
+    "nn.functional.cross_entropy": (
+        lambda x: {"input": x, "label": ints([0, 1, 2, 3]), "reduction": "none"},
+        32 * 3 + 4,
+    ),
+    "nn.functional.normalize": (lambda x: {"x": x, "axis": 0, "epsilon": 1e-6}, None),
+    "nn.functional.pairwise_distance": (lambda x: {"x": x[:1], "y": x, "p": 1}, None),
+    "index_put": (
+        lambda x: {"x": x, "indices": (ints([0, 1]),), "value": x[:2], "accumulate": True},
+        16,
+    ),
+    "signal.istft": (
+        lambda x: {"x": x[:3].astype("complex64"), "n_fft": 4, "window": paddle.ones([4])},
+        None,
+    ),
+    "matmul": (lambda x: {"x": x[:2], "y": x, "transpose_y": True}, 2 * 2 * 8 * 4),
+    "bmm": (lambda x: {"x": x[None], "y": x.T[None, :, :2]}, 2 * 4 * 8 * 2),
+    "dot": (lambda x: {"x": x[0], "y": x[1]}, 16),
+    "outer": (lambda x: {"x": x[0], "y": x[1, :3]}, 24),
+    "amax": (lambda x: {"x": x, "axis": 1, "keepdim": True}, 32),
+    "expand_as": (lambda x: {"x": x[:1], "y": x}, 0),
+}
+
+
+def spellings(called, names):
+    """Yield how many arguments go by position, and the keyword of each other one in order."""
+    parameters = list(inspect.signature(called).parameters)
+    for given in range(len(names) + 1):
+        if names[:given] == parameters[:given]:
+            rest = names[given:]
+            yield given, {name: name for name in reversed(rest)}
+    for order in names, names[::-1]:
+        for name in names:
+            for alias in set(ALIASES.get(name, ())) - set(parameters):
+                yield 0, {it: alias if it == name else it for it in order}
+    yield 0, {name: ALIASES.get(name, [name])[0] for name in reversed(names)}
+
+
+@pytest.mark.parametrize("path", CALLS)
+def test_spellings_agree(path):
+    (arguments, flops), find = CALLS[path], attrgetter(path)
+    sample, linear = paddle.full([4, 8], 0.5), nn.Linear(8, 8)
+
+    def call(x, given, keywords):
+        values = arguments(x)
+        named = {keyword: values[name] for name, keyword in keywords.items()}
+        return find(paddle)(*itertools.islice(values.values(), given), **named)
+
+    def figures(*spelling):
+        model = net(lambda self, x: call(self.linear(x), *spelling), linear=linear)
+        report = count(model, (4, 8), training=True)
+        return report.flops, report.backward_macs, report.backward_flops, report[""].output_shapes
+
+    names = list(arguments(sample))
+    expected = figures(0, dict(zip(names, names, strict=True)))
+    assert expected[1] >= 4 * 8 * 8
+    assert flops is None or expected[0] == 2 * 4 * 8 * 8 + 32 + flops
+    for spelling in spellings(find(paddle), names):
+        try:
+            call(sample, *spelling)
+        except (TypeError, ValueError):
+            # Each release has its own aliases.
+            continue
+        assert figures(*spelling) == expected, spelling
+
+
+@pytest.mark.parametrize("mode", ["shapes", "real"])
+def test_a_keyword_that_paddle_refuses_is_still_refused(mode):
+    flopcore.count(function(lambda x: F.cosine_similarity(x, x, axis=0)), (4, 8), mode=mode)
+    for options in {"dims": 0}, {"along": 0}:
+        model = function(lambda x, options=options: F.cosine_similarity(x, x, **options))
+        with pytest.raises(flopcore.ModelError, match="unexpected keyword"):
+            flopcore.count(model, (4, 8), mode=mode)
+
+
+def test_an_operator_without_a_signature_gets_the_usual_one():
+    def operator(*args, **kwargs):
+        return args, kwargs
+
+    written = {"flip": True, "other": 2, "input": 1}
+    spelling = spelling_of(operator, "unpublished", 0, *written)
+    args, kwargs = spelling.bind((), written)
+    assert (args, kwargs) == ((1, 2), {"flip": True})
+    assert spelling.function(*args, **kwargs) == ((), written)
+
+
+def test_a_constant_expanded_to_a_stand_in_keeps_its_values():
+    def forward(x):
+        keep = paddle.expand_as(y=x, x=paddle.to_tensor(np.arange(8) < 3))
+        return x[keep].exp()
+
+    assert count(function(forward), (4, 8)).flops == 4 * 3
+
+
+def test_a_stand_in_is_whole_under_a_keyword_too():
+    model = function(lambda x: paddle.distributed.unshard_dtensor(dist_tensor=x).exp())
+    assert flopcore.count(model, (4, 8), mode="shapes").flops == 32
