@@ -96,3 +96,22 @@ def test_recurrent_cells(kind):
 
     expected = static_backward_macs(build, [2, 3, 4])
     assert count(build(), (2, 3, 4), training=True).backward_macs == expected > 0
+
+
+TAKING_A_SHAPE_OR_A_SETTING = {
+    "expand_as": lambda x, other: x[:1].expand_as(other),
+    "reduce_as": lambda x, other: paddle.reduce_as(x, other[0]),
+    "scale": lambda x, other: paddle.scale(x, other[0, 0]),
+    "clip": lambda x, other: paddle.clip(x, max=other[0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", TAKING_A_SHAPE_OR_A_SETTING)
+@pytest.mark.parametrize("trainable", [False, True])
+def test_a_shape_or_a_setting_gets_no_gradient(name, trainable):
+    def forward(self, x):
+        return TAKING_A_SHAPE_OR_A_SETTING[name](self.first(x), self.second(x))
+
+    first = nn.Linear(8, 8)
+    model = net(forward, first=first if trainable else freeze(first), second=nn.Linear(8, 8))
+    assert count(model, (4, 8), training=True).backward_macs == 4 * 8 * 8 * trainable

@@ -168,7 +168,7 @@ class Capture:
         if key and replay and (result := replay.recall(key, arguments.tensors)) is not None:
             return result
         shapes, tensors = self.shapes, self.tensors
-        reads = list(map(tensors.of, arguments.tensors, arguments.specs))
+        reads = tensors.reads(whole.name, arguments.tensors, arguments.specs)
         # Only running it shows the tensors that it makes on the way, unless a GPU fuses it.
         fused = lifetimes and ("attention" in whole.name or whole.hides_layers)
         recalls = shapes and (not lifetimes or fused or whole.predict)
@@ -232,7 +232,7 @@ class Capture:
         key = None if target is not None or name in _WATCHED else self._key(function, arguments)
         if key and replay and (result := replay.recall(key, arguments.tensors)) is not None:
             return result
-        reads = list(map(tensors.of, operands, arguments.specs))
+        reads = tensors.reads(name, operands, arguments.specs)
         if name in COLLECTIVES and self.state:
             self.recorder.note(COMMUNICATION_NOTE)
         outcome = None

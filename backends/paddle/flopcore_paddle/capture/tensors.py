@@ -34,7 +34,15 @@ _new, _only_stand_ins = tuple.__new__, {StandIn}.issuperset
 _STOPS = frozenset(
     words(
         """detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide
-        nextafter histogram set_value copy_ prior_box share_data _copy_to eigvals lstsq"""
+        nextafter histogram set_value copy_ prior_box share_data _copy_to eigvals lstsq full
+        full_with_tensor arange range_v2 linspace logspace bincount binomial standard_gamma"""
+    )
+)
+# Only their first operand gets a gradient. The others give a shape, a position or a setting.
+_FIRST_ONLY = frozenset(
+    words(
+        """expand_as reduce_as scale clip dropout pad pad3d roi_align roi_pool psroi_pool
+        nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp"""
     )
 )
 # These give views. The first kind can leave gaps, and the second copies an operand that has some.
@@ -70,6 +78,13 @@ class PaddleTensors(TensorTable):
         if tensor._storage is None:
             tensor._storage = Storage(bytes_of(shape, dtype), tensor._origin)
         return _new(Tensor, (shape, dtype, tensor._storage, gradient))
+
+    def reads(self, name: str, operands: Sequence[Any], specs: Sequence[Spec]) -> list[Tensor]:
+        """Return the records of a call's operands. Those that get no gradient from it need none."""
+        reads = list(map(self.of, operands, specs))
+        if self.tracks_gradients and name.rstrip("_") in _FIRST_ONLY:
+            reads[1:] = [read._replace(gradient=NO_GRADIENT) for read in reads[1:]]
+        return reads
 
     def results(
         self, call: OpCall, operands: Sequence[Any], reads: Sequence[Tensor], result: Any
