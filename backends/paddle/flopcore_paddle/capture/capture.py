@@ -246,6 +246,8 @@ class Capture:
         if outcome is None:
             outcome = self._execute(name, function, args, kwargs, arguments, target)
         result, (_, call, operations) = outcome
+        if operations is None and name.startswith("index_put") and self._needs_price(name):
+            operations = describe(self._with_positions(call, args[1]))
         if shapes and self.recorder.route and name in RANKINGS:
             result = shapes.routed(call, result)
         if gates and target is None:
@@ -369,7 +371,9 @@ class Capture:
             pass_on_origin(reads, writes)
             if self._has_parts and recorder.recording:
                 recorder.link(name, reads, writes, in_place)
-        elif operations is None and self.shapes and self._lacks_lengths(name):
+        elif (
+            operations is None and self.shapes and name in READ_LENGTHS and self._needs_price(name)
+        ):
             raise recorder.values_needed(name)
         else:
             if name in READ_LENGTHS:
@@ -384,9 +388,21 @@ class Capture:
             assert self._lifetimes
             self._lifetimes.hold(self.tensors.of(tensor).storage, tensor)
 
-    def _lacks_lengths(self, name: str) -> bool:
-        recorder = self.recorder
-        return name in READ_LENGTHS and recorder.pricing and name not in recorder.rules.operators
+    def _needs_price(self, name: str) -> bool:
+        return self.recorder.pricing and name not in self.recorder.rules.operators
+
+    def _with_positions(self, call: OpCall, indices: Sequence[Any]) -> OpCall:
+        """Return a call with each mask among its indices replaced by the positions it picks."""
+        positions: list[Spec] = []
+        for index, spec in zip(indices, call.args[1], strict=True):
+            if spec.dtype != "bool":
+                positions.append(spec)
+                continue
+            if self.shapes and not self.shapes.has_values(index):
+                raise self.recorder.values_needed(call.name)
+            note_selection(self.recorder, [self.tensors.of(index)])
+            positions += [Spec((int(index.numpy().sum()),), "int64")] * len(spec.shape)
+        return call._replace(args=(call.args[0], tuple(positions), *call.args[2:]))
 
     def _hears(self, layers: list[Any]) -> bool:
         return all(id(layer) in self.hooked for layer in layers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 
 from flopcore.formulas.elementwise import (
     Activation,
@@ -14,6 +15,7 @@ from flopcore.formulas.elementwise import (
 )
 from flopcore.formulas.loss import distance
 from flopcore.formulas.norm import rescaling, vector_norm
+from flopcore.shapes import broadcast
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each, words
 
 _ONE_STEP = """
@@ -86,7 +88,9 @@ def _renorm(call: OpCall) -> Priced:
 
 
 def _dist(call: OpCall) -> Priced:
-    return distance(max(spec.size for spec in call.inputs), 1, call.get(2, "p", 2))
+    # The kernel lets an empty operand pass, whatever its shape.
+    elements = call.broadcast_size if all(spec.size for spec in call.inputs) else 0
+    return distance(elements, 1, call.get(2, "p", 2))
 
 
 def _trace(call: OpCall) -> Priced:
@@ -99,6 +103,21 @@ def _trace(call: OpCall) -> Priced:
 def _accumulating(at: int, name: str, adds: Callable[[OpCall], bool] = bool) -> Describer:
     """Returns the entry of a scatter that combines each value with what is there already."""
     return lambda call: [Reduction(call.tensor(at, name).size)] if adds(call) else ()
+
+
+def _index_put(call: OpCall) -> Priced:
+    """Prices an addition for each place that is selected, or None if only a mask's values tell."""
+    x, *indices, value = call.inputs
+    if not (call.get(3, "accumulate") and x.size):
+        return ()
+    masks = [index for index in indices if index.dtype == "bool"]
+    arrays = [index.shape for index in indices if index.dtype != "bool"]
+    rest = x.shape[len(arrays) + sum(len(mask.shape) for mask in masks) :]
+    if masks:
+        # An index or a value that is not broadcast along the selection shows how long it is.
+        arrays.append(value.shape[: max(len(value.shape) - len(rest), 0)])
+    picks = broadcast(*arrays)
+    return None if masks and picks[-1:] in ((), (1,)) else [Reduction(prod(picks) * prod(rest))]
 
 
 def _weighted_count(call: OpCall) -> Priced:
@@ -139,9 +158,7 @@ TABLE: dict[str, Describer] = {
         "index_add": lambda call: [Reduction(call.inputs[-1].size)],
         "scatter_nd_add": _accumulating(2, "updates"),
         "scatter": _accumulating(2, "updates", lambda call: not call.get(3, "overwrite", True)),
-        "index_put": lambda call: (
-            [Reduction(call.inputs[-1].size)] if call.get(3, "accumulate") else ()
-        ),
+        "index_put": _index_put,
         "put_along_axis": _accumulating(
             1, "indices", lambda call: call.get(4, "reduce", "assign") != "assign"
         ),
