@@ -129,3 +129,48 @@ def test_a_constant_expanded_to_a_stand_in_keeps_its_values():
 def test_a_stand_in_is_whole_under_a_keyword_too():
     model = function(lambda x: paddle.distributed.unshard_dtensor(dist_tensor=x).exp())
     assert flopcore.count(model, (4, 8), mode="shapes").flops == 32
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "steps"),
+    [("sinc", 1, 1), ("frac", 1, 1), ("nan_to_num", 1, 0), ("gammainc", 2, 1), ("gammaincc", 2, 1)],
+)
+def test_an_in_place_form_costs_what_the_plain_one_does(name, operands, steps):
+    x = paddle.full([3, 4], 0.5)
+    for owner, suffix in itertools.product((paddle, paddle.Tensor), ("", "_")):
+
+        def forward(x, owner=owner, suffix=suffix):
+            return getattr(owner, name + suffix)(x.clone(), *[x] * (operands - 1))
+
+        assert count(function(forward), args=[x]).flops == 12 * steps
+        assert flopcore.count(function(forward), args=[x], mode="real").flops == 12 * steps
+
+
+@pytest.mark.parametrize("name", ["sinc_", "frac_"])
+def test_a_gradient_passes_through_an_in_place_function(name):
+    def forward(self, x):
+        y = self.linear(x)
+        getattr(y[:2], name)()
+        return y
+
+    report = count(net(forward, linear=nn.Linear(8, 8)), (4, 8), training=True)
+    assert report.backward_flops == 2 * 4 * 8 * 8 + 32 + 16
+
+
+@pytest.mark.skipif("out" not in inspect.signature(paddle.frac).parameters, reason="it has no out")
+def test_a_remembered_function_still_writes_its_out():
+    def forward(self, x):
+        y, out = self.linear(x), x.clone()
+        paddle.frac(y)
+        paddle.frac(y, out=out)
+        return out
+
+    model = net(forward, linear=nn.Linear(8, 8))
+    assert count(model, (4, 8), training=True).backward_macs == 4 * 8 * 8
+
+
+def test_kl_div_takes_any_other_word_for_no_reduction():
+    for word, steps in ("none", 3), ("NONE", 3), ("sum", 4), ("batchmean", 4):
+        assert (
+            count(function(lambda x, word=word: F.kl_div(x, x, word)), (4, 8)).flops == 32 * steps
+        )

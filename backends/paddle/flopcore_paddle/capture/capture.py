@@ -164,6 +164,9 @@ class Capture:
             arguments = None
         if not arguments or (whole.parts and (lifetimes or not self._hears(whole.parts(args)))):
             return function(*args, **kwargs)
+        target = _target(whole.name, args, kwargs, arguments)
+        # An answer from memory would skip the write.
+        arguments.plain = arguments.plain and target is None
         replay, key = self._replay, self._key(function, arguments) if whole.pure else None
         if key and replay and (result := replay.recall(key, arguments.tensors)) is not None:
             return result
@@ -180,7 +183,9 @@ class Capture:
                 result, inner = self._unpriced(whole, function, args, kwargs)
             with self.unseen():
                 call = arguments.call._replace(outputs=outputs_of(result), inner=inner)
-            writes, operations = tensors.all_in(result), whole.describe(call)
+            # An in-place function may return another tensor than the one that it writes to.
+            written = result if target is None or target is result else (result, target)
+            writes, operations = tensors.all_in(written), whole.describe(call)
             if shapes:
                 shapes.remember_whole(whole, function, arguments, result, call, operations)
         if self._masks and seen:
@@ -189,7 +194,8 @@ class Capture:
         self._hold(result)
         name = whole.rename(call) if whole.rename else call.name
         # Its parts have events of their own, which a gradient must go on through.
-        self._record(name, call, reads, writes, operations, in_place=bool(whole.parts))
+        in_place = bool(whole.parts) or target is not None
+        self._record(name, call, reads, writes, operations, in_place)
         if self._masks and any(isinstance(it, Product) for it in operations or ()):
             with self.unseen():
                 self._masks.after(OpCall("matmul", (), {}), [], result, True)

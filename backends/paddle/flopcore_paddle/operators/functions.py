@@ -370,8 +370,18 @@ FUNCTIONS: dict[str, CompositeOp] = {
         for module, table in _SIMPLE.items()
         for name, describe in table.items()
     },
-    # It checks the variance's values, which an answer from memory would skip.
+    # These check their operands' values, which an answer from memory would skip.
     "paddle.nn.functional.loss:gaussian_nll_loss": CompositeOp(
         "gaussian_nll_loss", losses.FUNCTIONS["gaussian_nll_loss"], pure=False
     ),
+    **{
+        f"paddle.tensor.math:{name}": CompositeOp(name, elementwise.TABLE["gammaincc"], pure=False)
+        for name in ("gammainc", "gammaincc")
+    },
+}
+# An in-place form costs what the plain one does.
+FUNCTIONS |= {
+    f"{path}_": whole._replace(name=f"{whole.name}_")
+    for path, whole in FUNCTIONS.items()
+    if hasattr(paddle, f"{path.partition(':')[2]}_")
 }
