@@ -421,3 +421,13 @@ def test_a_device_that_the_build_lacks_is_an_error():
 def test_a_products_name_is_not_taken_for_a_flag(name, shapes, macs):
     model = function(lambda x, y: getattr(paddle, name)(x, y, "product"))
     assert count(model, shapes).macs == macs
+
+
+@later_releases
+@pytest.mark.parametrize(
+    ("name", "axis", "shape"),
+    [("gather", 1, (4, 1)), ("gather", 0, (1, 0)), ("index_select", 0, (1, 0))],
+)
+def test_selecting_from_an_empty_tensor_checks_no_index(name, axis, shape):
+    model = function(lambda x: getattr(paddle, name)(x[:, :0], ints([9]), axis))
+    assert count(model, (4, 8))[""].output_shapes == (shape,)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import paddle
 
 from flopcore.guard.undo import Undo
+from flopcore.shapes import with_axis
 from flopcore.trace import nested
 from flopcore.trace.errors import ShapeError, escaped_stand_in
 from flopcore.trace.tensors import Role, Storage
@@ -276,7 +277,10 @@ class ShapeRun:
         elif call.name in ("gather", "index_select"):
             shape, axis = call.inputs[0].shape, call.get(2, "axis", 0)
             if type(axis) is int and -len(shape) <= axis < len(shape):
-                self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])
+                # No index is looked at if the result is empty, nor by `gather` if its operand is.
+                others = shape if call.name == "gather" else with_axis(shape, axis)
+                if 0 not in others:
+                    self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])
 
     def _check_ids(self, ids: Any, rows: int, least: int) -> None:
         if self.has_values(ids) and ids.dtype in (paddle.int32, paddle.int64) and ids.size:
