@@ -164,11 +164,14 @@ class Capture:
             arguments = None
         if not arguments or (whole.parts and (lifetimes or not self._hears(whole.parts(args)))):
             return function(*args, **kwargs)
+        target = _target(whole.name, args, kwargs, arguments)
+        # An answer from memory would skip the write.
+        arguments.plain = arguments.plain and target is None
         replay, key = self._replay, self._key(function, arguments) if whole.pure else None
         if key and replay and (result := replay.recall(key, arguments.tensors)) is not None:
             return result
         shapes, tensors = self.shapes, self.tensors
-        reads = list(map(tensors.of, arguments.tensors, arguments.specs))
+        reads = tensors.reads(whole.name, arguments.tensors, arguments.specs)
         # Only running it shows the tensors that it makes on the way, unless a GPU fuses it.
         fused = lifetimes and ("attention" in whole.name or whole.hides_layers)
         recalls = shapes and (not lifetimes or fused or whole.predict)
@@ -180,7 +183,9 @@ class Capture:
                 result, inner = self._unpriced(whole, function, args, kwargs)
             with self.unseen():
                 call = arguments.call._replace(outputs=outputs_of(result), inner=inner)
-            writes, operations = tensors.all_in(result), whole.describe(call)
+            # An in-place function may return another tensor than the one that it writes to.
+            written = result if target is None or target is result else (result, target)
+            writes, operations = tensors.all_in(written), whole.describe(call)
             if shapes:
                 shapes.remember_whole(whole, function, arguments, result, call, operations)
         if self._masks and seen:
@@ -189,7 +194,8 @@ class Capture:
         self._hold(result)
         name = whole.rename(call) if whole.rename else call.name
         # Its parts have events of their own, which a gradient must go on through.
-        self._record(name, call, reads, writes, operations, in_place=bool(whole.parts))
+        in_place = bool(whole.parts) or target is not None
+        self._record(name, call, reads, writes, operations, in_place)
         if self._masks and any(isinstance(it, Product) for it in operations or ()):
             with self.unseen():
                 self._masks.after(OpCall("matmul", (), {}), [], result, True)
@@ -232,7 +238,7 @@ class Capture:
         key = None if target is not None or name in _WATCHED else self._key(function, arguments)
         if key and replay and (result := replay.recall(key, arguments.tensors)) is not None:
             return result
-        reads = list(map(tensors.of, operands, arguments.specs))
+        reads = tensors.reads(name, operands, arguments.specs)
         if name in COLLECTIVES and self.state:
             self.recorder.note(COMMUNICATION_NOTE)
         outcome = None
@@ -246,6 +252,8 @@ class Capture:
         if outcome is None:
             outcome = self._execute(name, function, args, kwargs, arguments, target)
         result, (_, call, operations) = outcome
+        if operations is None and name.startswith("index_put") and self._needs_price(name):
+            operations = describe(self._with_positions(call, args[1]))
         if shapes and self.recorder.route and name in RANKINGS:
             result = shapes.routed(call, result)
         if gates and target is None:
@@ -369,7 +377,9 @@ class Capture:
             pass_on_origin(reads, writes)
             if self._has_parts and recorder.recording:
                 recorder.link(name, reads, writes, in_place)
-        elif operations is None and self.shapes and self._lacks_lengths(name):
+        elif (
+            operations is None and self.shapes and name in READ_LENGTHS and self._needs_price(name)
+        ):
             raise recorder.values_needed(name)
         else:
             if name in READ_LENGTHS:
@@ -384,9 +394,21 @@ class Capture:
             assert self._lifetimes
             self._lifetimes.hold(self.tensors.of(tensor).storage, tensor)
 
-    def _lacks_lengths(self, name: str) -> bool:
-        recorder = self.recorder
-        return name in READ_LENGTHS and recorder.pricing and name not in recorder.rules.operators
+    def _needs_price(self, name: str) -> bool:
+        return self.recorder.pricing and name not in self.recorder.rules.operators
+
+    def _with_positions(self, call: OpCall, indices: Sequence[Any]) -> OpCall:
+        """Return a call with each mask among its indices replaced by the positions it picks."""
+        positions: list[Spec] = []
+        for index, spec in zip(indices, call.args[1], strict=True):
+            if spec.dtype != "bool":
+                positions.append(spec)
+                continue
+            if self.shapes and not self.shapes.has_values(index):
+                raise self.recorder.values_needed(call.name)
+            note_selection(self.recorder, [self.tensors.of(index)])
+            positions += [Spec((int(index.numpy().sum()),), "int64")] * len(spec.shape)
+        return call._replace(args=(call.args[0], tuple(positions), *call.args[2:]))
 
     def _hears(self, layers: list[Any]) -> bool:
         return all(id(layer) in self.hooked for layer in layers)

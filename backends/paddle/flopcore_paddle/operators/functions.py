@@ -43,8 +43,8 @@ Seen = tuple[tuple[Any, ...], dict[str, Any]] | None
 class CompositeOp(NamedTuple):
     name: str
     describe: Describer
-    # From the function's arguments to those that `describe` is given; None leaves this call to
-    # be priced operator by operator.
+    # From the function's bound arguments to those that `describe` is given; None leaves this call
+    # to be priced operator by operator.
     arguments: Callable[..., Seen] | None = None
     # Whether those arguments decide the results' shapes, and it has no other effect.
     pure: bool = True
@@ -188,9 +188,8 @@ def _recurrent_layer(call: OpCall) -> Priced:
 
 
 def _channel_dropout_arguments(
-    x: Any = None, p: Any = 0.5, axis: Any = None, *args: Any, **kwargs: Any
+    x: Any, p: Any = 0.5, axis: Any = None, training: Any = True, *_: Any, **__: Any
 ) -> Seen:
-    training = args[0] if args else kwargs.get("training", True)
     return None if axis is None else ((x, p, training), {})
 
 
@@ -371,8 +370,18 @@ FUNCTIONS: dict[str, CompositeOp] = {
         for module, table in _SIMPLE.items()
         for name, describe in table.items()
     },
-    # It checks the variance's values, which an answer from memory would skip.
+    # These check their operands' values, which an answer from memory would skip.
     "paddle.nn.functional.loss:gaussian_nll_loss": CompositeOp(
         "gaussian_nll_loss", losses.FUNCTIONS["gaussian_nll_loss"], pure=False
     ),
+    **{
+        f"paddle.tensor.math:{name}": CompositeOp(name, elementwise.TABLE["gammaincc"], pure=False)
+        for name in ("gammainc", "gammaincc")
+    },
+}
+# An in-place form costs what the plain one does.
+FUNCTIONS |= {
+    f"{path}_": whole._replace(name=f"{whole.name}_")
+    for path, whole in FUNCTIONS.items()
+    if hasattr(paddle, f"{path.partition(':')[2]}_")
 }

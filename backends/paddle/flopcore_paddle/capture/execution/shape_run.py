@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import paddle
 
 from flopcore.guard.undo import Undo
+from flopcore.shapes import with_axis
 from flopcore.trace import nested
 from flopcore.trace.errors import ShapeError, escaped_stand_in
 from flopcore.trace.tensors import Role, Storage
@@ -175,7 +176,10 @@ class ShapeRun:
         *values, indices = result if isinstance(result, (tuple, list)) else [result]
         if type(indices) is not StandIn or not self._recorder.route:
             return result
-        flattens = call.name == "argmax" and call.get(3, "flatten", not call.has(1, "axis"))
+        # Where the operator has `flatten`, the public function that stands for it has a dtype.
+        flattens = call.name == "argmax" and (
+            call.get(3, "flatten") is True or not call.has(1, "axis")
+        )
         axis = None if flattens else call.get(RANKINGS[call.name], "axis", -1)
         chosen = self._recorder.route(call.shape(), axis, tuple(indices.shape))
         if chosen is None:
@@ -270,10 +274,13 @@ class ShapeRun:
         call = arguments.call
         if call.name == "embedding":
             self._check_ids(arguments.tensors[0], call.inputs[1].shape[0], 0)
-        elif call.name in ("gather", "index_select") and not call.kwargs:
+        elif call.name in ("gather", "index_select"):
             shape, axis = call.inputs[0].shape, call.get(2, "axis", 0)
             if type(axis) is int and -len(shape) <= axis < len(shape):
-                self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])
+                # No index is looked at if the result is empty, nor by `gather` if its operand is.
+                others = shape if call.name == "gather" else with_axis(shape, axis)
+                if 0 not in others:
+                    self._check_ids(arguments.tensors[1], shape[axis], -shape[axis])
 
     def _check_ids(self, ids: Any, rows: int, least: int) -> None:
         if self.has_values(ids) and ids.dtype in (paddle.int32, paddle.int64) and ids.size:
