@@ -135,6 +135,14 @@ def test_a_loss_of_three_operands_costs_as_if_all_had_the_largest_shape(loss):
     assert small.flops == large.flops > 0
 
 
+def test_one_label_for_all_pairs_costs_what_one_for_each_does():
+    one, each = (
+        count_both(Function(F.cosine_embedding_loss), [(4, 8), (4, 8), (labels,)])
+        for labels in (1, 4)
+    )
+    assert one.flops == each.flops > 0
+
+
 def test_a_size_of_numpys_does_not_overflow():
     plain, narrow = (
         flopcore.count(nn.LocalResponseNorm(size), (4096, 512, 64, 64)) for size in (5, np.int32(5))

@@ -97,8 +97,9 @@ def _cosine_similarity(call: AtenCall, x1: Any, x2: Any, *_: Any, **__: Any) -> 
 def _cosine_embedding(
     call: AtenCall, input1: Any, input2: Any, target: Any, *_: Any, **__: Any
 ) -> Operations:
-    reduced = call.output.dim() < target.dim()
-    return loss.cosine_embedding(_paired(input1, input2), target.numel(), reduced)
+    vectors = broadcast(input1.shape, input2.shape)
+    pairs = broadcast(vectors[:-1], target.shape)
+    return loss.cosine_embedding(prod(vectors), prod(pairs), call.output.dim() < len(pairs))
 
 
 @prices("triplet_margin_loss", whole=True)
