@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from itertools import chain
 from operator import is_
@@ -40,12 +40,6 @@ class Copies:
         self._attributes += copies
         return copies
 
-    def keep_slots(self, owner: Any, slots: list[Any]) -> Iterable[Any]:
-        """Remember an object's slots, and return their values."""
-        saved = {slot: _slot_value(slot, owner) for slot in slots}
-        self.steps.append(partial(_restore_slots, owner, saved))
-        return saved.values()
-
     def take(self) -> None:
         self._entries = list(map(dict.copy, self.dicts))
         self._entries += map(dict, map(OrderedDict.items, self.ordered))
@@ -64,7 +58,7 @@ class Copies:
         self._restore_dicts()
         if not _same_items(self.lists, self._items):
             for container, items in zip(self.lists, self._items, strict=True):
-                if not _same_items([container], [items]):
+                if not same_objects(container, items):
                     _restore_items(container, items)
         if list(map(type, self.objects)) != self._types:
             for value, kind in zip(self.objects, self._types, strict=True):
@@ -89,10 +83,22 @@ class Copies:
             deque(map(dict.update, dicts, self._entries), 0)
             return
         for entries, current, saved in zip(dicts, keys, self._entries, strict=True):
-            if _same_items([current], [saved]):
+            if same_objects(current, saved):
                 dict.update(entries, saved)
             else:
                 _restore_dict(entries, saved)
+
+
+def keep_slots(slots: list[Any], owner: Any, copies: Copies) -> Iterable[Any]:
+    """Remember an object's slots, and return their values."""
+    saved = {slot: _slot_value(slot, owner) for slot in slots}
+    copies.steps.append(partial(_restore_slots, owner, saved))
+    return saved.values()
+
+
+def same_objects(now: Collection[Any], saved: Collection[Any]) -> bool:
+    """Return whether two containers yield the very same objects, in the same order."""
+    return len(now) == len(saved) and all(map(is_, now, saved))
 
 
 def _slot_value(slot: Any, owner: Any) -> Any:
@@ -145,7 +151,7 @@ def _restore_slots(owner: Any, saved: dict[Any, Any]) -> None:
 
 def _restore_class(kind: type, saved: dict[str, Any]) -> None:
     members = vars(kind)
-    if len(members) == len(saved) and all(map(is_, members.values(), saved.values())):
+    if same_objects(members.values(), saved.values()):
         return
     for name in members.keys() - saved.keys():
         type.__delattr__(kind, name)

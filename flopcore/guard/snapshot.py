@@ -27,7 +27,7 @@ from types import (
 from typing import Any, NamedTuple
 
 from flopcore.guard.arrays import keep_arrays
-from flopcore.guard.copies import SEQUENCES, Copies
+from flopcore.guard.copies import SEQUENCES, Copies, keep_slots
 from flopcore.guard.undo import Undo
 from flopcore.trace.nested import ATOMS, replace
 
@@ -187,7 +187,7 @@ class _Pending(defaultdict[Any, list[Any]]):
                 if kind not in ATOMS:
                     self[kind] += values[at::width]
         else:
-            deque(map(list.append, map(self.__getitem__, types), values), 0)
+            self.add(values)
 
 
 # Remembers one side of an object, and returns the values that it leads to.
@@ -220,7 +220,7 @@ def _plan(kind: type, kinds: Kinds) -> _Plan:
     elif issubclass(kind, (tuple, frozenset)):
         steps.append(lambda value, _: value)
     if slots := _slots(kind):
-        steps.append(partial(_keep_slots, slots))
+        steps.append(partial(keep_slots, slots))
     classes = _own_classes(kind, kinds.layer_type) if is_layer else []
     # A proxy's own `__getattribute__` could run any code.
     is_proxy = isinstance(kind.__getattribute__, FunctionType)
@@ -239,7 +239,7 @@ def _special_step(kind: type) -> _Step | None:
     if kind is MethodType or kind is BuiltinMethodType:
         return lambda method, _: [method.__self__]
     if kind is CellType:
-        return partial(_keep_slots, [vars(CellType)["cell_contents"]])
+        return partial(keep_slots, [vars(CellType)["cell_contents"]])
     if issubclass(kind, weakref.ref):
         return lambda reference, _: [reference()]
     if kind in weakref.ProxyTypes:
@@ -304,7 +304,3 @@ def _keep_items(container: Any, copies: Copies) -> Iterable[Any]:
 def _keep_array(values: Any, copies: Copies) -> Iterable[Any]:
     copies.arrays.append(values)
     return values.flat if values.dtype == object else ()
-
-
-def _keep_slots(slots: list[Any], owner: Any, copies: Copies) -> Iterable[Any]:
-    return copies.keep_slots(owner, slots)

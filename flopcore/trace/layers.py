@@ -62,15 +62,14 @@ class Node:
 def walk(
     root: Any,
     children: Callable[[Any], Mapping[str, Any]],
-    type_name: Callable[[Any], str] | None = None,
+    type_name: Callable[[Any], str] = lambda layer: type(layer).__name__,
     hidden: Container[str] = (),
 ) -> list[Node]:
     """Return every layer once, parents first. It is a loop, as models outgrow the stack.
 
-    A layer's type is its class's name, unless `type_name` gives it. Children with the names in
-    `hidden` are no layers.
+    Children with the names in `hidden` are no layers.
     """
-    top = Node(root, "", type(root).__name__, None)
+    top = Node(root, "", type_name(root), None)
     nodes = {id(root): top}
     pending = [(top, "", iter(children(root).items()))]
     while pending:
@@ -83,16 +82,13 @@ def walk(
                 if parent not in node.holders:
                     node.holders.append(parent)
                 continue
-            node = Node(layer, prefix + key, type(layer).__name__, parent)
+            node = Node(layer, prefix + key, type_name(layer), parent)
             nodes[id(layer)] = parent.children[key] = node
             if inside := children(layer):
                 pending.append((node, f"{node.name}.", iter(inside.items())))
                 break
         else:
             pending.pop()
-    if type_name:
-        for node in nodes.values():
-            node.type = type_name(node.layer)
     return list(nodes.values())
 
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, repeat
-from operator import is_
 from types import FunctionType, MappingProxyType
 from typing import Any
 
+from flopcore.guard.copies import same_objects
 from flopcore.guard.undo import Undo
 from flopcore.trace.errors import InputError
 from flopcore.trace.events import CallSite, Settings, Trace
@@ -172,7 +172,7 @@ class LiveAdapter(ModelAdapter):
         return gc.get_referents(*stores)
 
     def has_members(self, before: list[Any]) -> bool:
-        return len(now := self.members()) == len(before) and all(map(is_, now, before))
+        return same_objects(self.members(), before)
 
     def keep_made_weights(self) -> None:
         """Measure the weights before a run is undone. A new layer's count as its parent's."""
