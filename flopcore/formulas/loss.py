@@ -71,7 +71,7 @@ def cosine_embedding(elements: int, pairs: int, reduced: bool) -> list[Operation
     return [*cosine_similarity(elements, pairs), Loss("hinge_embedding", pairs, reduced)]
 
 
-def triplet_margin(anchor: Shape, order: float, swap: bool, reduced: bool) -> list[Operation]:
+def triplet_margin(shape: Shape, order: float, swap: bool, reduced: bool) -> list[Operation]:
     """Returns the steps of a margin loss on two distances for each row, or three with `swap`."""
-    rows = prod(anchor[:-1])
-    return [*distance(prod(anchor), rows, order) * (2 + swap), Loss("multi_margin", rows, reduced)]
+    rows = prod(shape[:-1])
+    return [*distance(prod(shape), rows, order) * (2 + swap), Loss("multi_margin", rows, reduced)]

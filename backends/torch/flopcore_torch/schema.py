@@ -67,7 +67,7 @@ class Operator:
 
     def has_pointwise_form(self) -> bool:
         """Return whether it is pointwise, or another form of it is: `abs_` lacks the tag."""
-        forms = () if self.pointwise else overloads_of(f"aten::{self.key}")
+        forms = overloads_of(f"aten::{self.key}")
         return self.pointwise or any(torch.Tag.pointwise in one.tags for one in forms)
 
     def runs_on(self, tensors: Sequence[Any]) -> bool:

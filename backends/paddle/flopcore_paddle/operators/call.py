@@ -67,10 +67,14 @@ class OpCall(NamedTuple):
     def output(self) -> Spec:
         return self.outputs[0]
 
+    def broadcast_shape(self, operands: int | None = None) -> Shape:
+        """Returns the shape of its operands, or of so many of them, once they are broadcast."""
+        return broadcast(*[spec.shape for spec in self.inputs[:operands]])
+
     @property
     def broadcast_size(self) -> int:
         """How many elements its first two operands have once they are broadcast together."""
-        return prod(broadcast(*[spec.shape for spec in self.inputs[:2]]))
+        return prod(self.broadcast_shape(2))
 
     @property
     def inexact(self) -> bool:

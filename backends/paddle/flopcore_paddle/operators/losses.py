@@ -7,7 +7,6 @@ from math import prod
 from flopcore.formulas.elementwise import Elementwise, Reduction
 from flopcore.formulas.loss import Loss, cosine_embedding, cross_entropy, triplet_margin
 from flopcore.shapes import broadcast
-from flopcore.trace.tensors import Shape
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each
 
 
@@ -16,25 +15,20 @@ def _reduced(call: OpCall, at: int) -> bool:
     return call.get(at, "reduction", "mean") in ("mean", "sum", "batchmean")
 
 
-def _terms(call: OpCall, operands: int | None = None) -> Shape:
-    """Returns the broadcast shape of a loss's operands, or of so many of them."""
-    return broadcast(*[spec.shape for spec in call.inputs[:operands]])
-
-
 def _loss(name: str, reduction_at: int | None, weight_at: int | None = None) -> Describer:
     """Returns a loss's entry. An operator with no `reduction_at` leaves the sum to another."""
 
     def describe(call: OpCall) -> Priced:
         reduced = reduction_at is not None and _reduced(call, reduction_at)
         weighted = weight_at is not None and call.has(weight_at, "weight")
-        return [Loss(name, prod(_terms(call)), reduced, weighted)]
+        return [Loss(name, prod(call.broadcast_shape()), reduced, weighted)]
 
     return describe
 
 
 def _gaussian_nll(call: OpCall) -> Priced:
     # A variance always fits the input, but may lack its last axis.
-    return [Loss("gaussian_nll", prod(_terms(call, 2)), _reduced(call, 5))]
+    return [Loss("gaussian_nll", call.broadcast_size, _reduced(call, 5))]
 
 
 def _nll(call: OpCall) -> Priced:
@@ -65,18 +59,20 @@ def _multi_margin(call: OpCall) -> Priced:
 
 
 def _multilabel_soft_margin(call: OpCall) -> Priced:
-    return [Loss("multilabel_soft_margin", prod(_terms(call)), True, call.has(2, "weight"))]
+    return [
+        Loss("multilabel_soft_margin", prod(call.broadcast_shape()), True, call.has(2, "weight"))
+    ]
 
 
 def _cosine_embedding(call: OpCall) -> Priced:
-    vectors = _terms(call, 2)
+    vectors = call.broadcast_shape(2)
     pairs = prod(broadcast(vectors[:-1], call.shape(2, "label")))
     return cosine_embedding(prod(vectors), pairs, _reduced(call, 4))
 
 
 def _triplet_margin(call: OpCall) -> Priced:
     order, swap = call.get(4, "p", 2), call.get(6, "swap", False)
-    return triplet_margin(_terms(call, 3), order, swap, _reduced(call, 7))
+    return triplet_margin(call.broadcast_shape(3), order, swap, _reduced(call, 7))
 
 
 TABLE: dict[str, Describer] = {
