@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,7 +10,6 @@ from typing import Any
 import paddle
 
 from flopcore.formulas.linear import Product
-from flopcore.guard.undo import Shared, Undo
 from flopcore.trace.events import BACKWARD_PASS, CallSite
 from flopcore.trace.nested import find
 from flopcore.trace.tensors import Tensor, is_inexact, pass_on_origin
@@ -25,12 +23,12 @@ from flopcore.tracing.unseen.escapes import Escapes
 from flopcore.tracing.unseen.triton import record_launch
 from flopcore_paddle import internals
 from flopcore_paddle.capture.arguments import Arguments, Reader, outputs_of
-from flopcore_paddle.capture.audit import Audit
 from flopcore_paddle.capture.execution.collectives import COLLECTIVES, without_peers
 from flopcore_paddle.capture.execution.shape_run import RANKINGS, Answer, ShapeRun
 from flopcore_paddle.capture.masks import PaddleMasks
 from flopcore_paddle.capture.replay import Key, Replay
 from flopcore_paddle.capture.tensors import PaddleTensors
+from flopcore_paddle.capture.threads import Captures
 from flopcore_paddle.capture.values import NOTED, SIZE_ARGUMENTS, Values
 from flopcore_paddle.model.state import State
 from flopcore_paddle.operators import CONTRACTIONS, READ_LENGTHS, describe, is_known
@@ -57,36 +55,7 @@ _WATCHED = NOTED.union(COLLECTIVES, SIZE_ARGUMENTS, [BACKWARD_PASS])
 _run_backward = internals.EAGER.run_backward
 
 
-class _Thread(threading.local):
-    """The captures of one thread."""
-
-    # The innermost. None while an operator is being handled, so that flopcore's calls go unseen.
-    capture: Capture | None = None
-
-    def __init__(self) -> None:
-        # Outermost first. None stands for a count that is setting up or cleaning up.
-        self.captures: dict[object, Capture | None] = {}
-        self.audit = Audit(self._report, lambda: self.capture is not None)
-        self._audited = Shared(self.audit.start)
-
-    def push(self, capture: Capture | None, undo: Undo) -> None:
-        """Send this thread's calls to a capture, or to none, until `undo` runs."""
-        self._audited.hold(undo)
-        key = object()
-        undo.add(self._change, self.captures.pop, key, None)
-        self._change(self.captures.setdefault, key, capture)
-
-    def _change(self, change: Function, *args: Any) -> None:
-        self.audit.forget() if self.capture is None else self.audit.check()
-        change(*args)
-        self.capture = next(reversed(self.captures.values()), None)
-
-    def _report(self, name: str) -> None:
-        for capture in filter(None, self.captures.values()):
-            capture.recorder.add_unseen(name)
-
-
-current = _Thread()
+current: Captures[Capture] = Captures()
 
 
 class Capture:
