@@ -174,3 +174,16 @@ def test_kl_div_takes_any_other_word_for_no_reduction():
         assert (
             count(function(lambda x, word=word: F.kl_div(x, x, word)), (4, 8)).flops == 32 * steps
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "macs"),
+    [
+        ("bmm", [(2, 3, 5), (2, 5, 7)], 2 * 3 * 5 * 7),
+        ("mv", [(3, 5), (5,)], 3 * 5),
+        ("mm", [(3, 5), (5, 7)], 3 * 5 * 7),
+    ],
+)
+def test_a_products_name_is_not_taken_for_a_flag(name, shapes, macs):
+    model = function(lambda x, y: getattr(paddle, name)(x, y, "product"))
+    assert count(model, shapes).macs == macs
