@@ -108,7 +108,7 @@ for _name in MEMORY_READERS:
 for _name in DISTRIBUTED_METHODS:
     setattr(StandIn, _name, lambda self, *_, **__: self)
 
-_in_inference_mode = torch.is_inference_mode_enabled
+_in_inference_mode, _STRIDED = torch.is_inference_mode_enabled, torch.strided
 
 
 def stand_in(spec: Spec, traced: Tensor | None = None) -> Any:
@@ -117,7 +117,8 @@ def stand_in(spec: Spec, traced: Tensor | None = None) -> Any:
         with inference_mode(False):
             return stand_in(spec, traced)
     shape, strides, dtype, device, offset = spec
-    tensor = make_wrapper(StandIn, shape, strides, offset, None, dtype, torch.strided, device)
+    # PyTorch takes longer to read an offset of 0 than none.
+    tensor = make_wrapper(StandIn, shape, strides, offset or None, None, dtype, _STRIDED, device)
     # An extension would take its null address for data, and kill the process.
     forbid_address(storage_id(tensor), NO_ADDRESS)
     tensor.__dict__ = {"spec": spec, "traced": traced}
