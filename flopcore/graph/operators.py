@@ -37,7 +37,8 @@ class Operators(ABC):
     views: Container[str] = ()
     # Their first result has the first operand's elements, and so its share of zeros.
     same_elements: Container[str] = ()
-    no_gradient: Container[str] = ()
+    # By operator, the positions of the operands that get no gradient from it.
+    no_gradient_at: Mapping[str, slice] = {}
     # By operator, its form in `folding.FOLDS` or in `lists.LISTS`.
     folds: Mapping[str, Translation] = {}
     lists: Mapping[str, Translation] = {}

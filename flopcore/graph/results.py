@@ -27,7 +27,7 @@ def results_of(op: Op, operands: list[Any], operators: Operators) -> list[Any]:
     if results and op.name in operators.folds:
         with suppress(*NO_ANSWER):
             results = with_contents(results, operators.folds[op.name](op, operands))
-    if needing_gradients(operands) and op.name not in operators.no_gradient:
+    if needing_gradients(operands):
         results = [
             value if result.stop_gradient else _with_gradient(value)
             for result, value in zip(op.results, results, strict=True)

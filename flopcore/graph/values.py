@@ -76,6 +76,14 @@ def needing_gradients(values: Any) -> list[Value]:
     return [tensor for tensor in tensors_in(values) if tensor.gradient]
 
 
+def detached(value: Any) -> Any:
+    """Returns an operand as a view of itself that needs no gradient."""
+    if isinstance(value, list):
+        return list(map(detached, value))
+    needs_one = value is not None and value.gradient
+    return replace(value, gradient=False, view_of=value, sources=()) if needs_one else value
+
+
 def factors(left: Value, right: Value) -> Pair:
     return Operand(left.gradient, left.density), Operand(right.gradient, right.density)
 

@@ -17,7 +17,15 @@ from flopcore.graph.operators import Operators
 from flopcore.graph.recording import Recording
 from flopcore.graph.results import results_of
 from flopcore.graph.stored import Block, Graph, Op
-from flopcore.graph.values import Value, declared, either, knowledge, needing_gradients, tensors_in
+from flopcore.graph.values import (
+    Value,
+    declared,
+    detached,
+    either,
+    knowledge,
+    needing_gradients,
+    tensors_in,
+)
 from flopcore.shapes import NO_ANSWER
 from flopcore.trace.errors import ShapeError
 
@@ -88,6 +96,8 @@ class Walker:
     def _op(self, op: Op) -> None:
         self._walked += 1
         operators, operands = self._operators, self.fetch(op.operands)
+        if at := operators.no_gradient_at.get(op.name):
+            operands[at] = map(detached, operands[at])
         results: list[Any] = []
         if op.name == operators.branch and len(op.blocks) == 2 and operands:
             results = self._branch(op, operands[0])

@@ -25,26 +25,12 @@ from flopcore.trace.tensors import (
 from flopcore.tracing.tensors import TensorTable
 from flopcore_paddle.internals import Parameter, offset_of
 from flopcore_paddle.operators.call import OpCall, words
+from flopcore_paddle.operators.gradients import NO_GRADIENT_AT
 from flopcore_paddle.spec import Spec
 from flopcore_paddle.stand_in import StandIn
 from flopcore_paddle.tensors import dtype_of, nonzeros, storage_of, values_of
 
 _new, _only_stand_ins = tuple.__new__, {StandIn}.issuperset
-# Their results are floating, but no gradient goes back through them.
-_STOPS = frozenset(
-    words(
-        """detach full_like zeros_like ones_like empty_like bernoulli one_hot floor_divide
-        nextafter histogram set_value copy_ prior_box share_data _copy_to eigvals lstsq full
-        full_with_tensor arange range_v2 linspace logspace bincount binomial standard_gamma"""
-    )
-)
-# Only their first operand gets a gradient. The others give a shape, a position or a setting.
-_FIRST_ONLY = frozenset(
-    words(
-        """expand_as reduce_as scale clip dropout pad pad3d roi_align roi_pool psroi_pool
-        nearest_interp linear_interp bilinear_interp bicubic_interp trilinear_interp"""
-    )
-)
 # These give views. The first kind can leave gaps, and the second copies an operand that has some.
 _SLICING = frozenset(words("getitem slice strided_slice unbind diagonal tensor_unfold as_strided"))
 _RESHAPING = frozenset(words("reshape flatten contiguous"))
@@ -82,8 +68,8 @@ class PaddleTensors(TensorTable):
     def reads(self, name: str, operands: Sequence[Any], specs: Sequence[Spec]) -> list[Tensor]:
         """Return the records of a call's operands. Those that get no gradient from it need none."""
         reads = list(map(self.of, operands, specs))
-        if self.tracks_gradients and name.rstrip("_") in _FIRST_ONLY:
-            reads[1:] = [read._replace(gradient=NO_GRADIENT) for read in reads[1:]]
+        if self.tracks_gradients and (at := NO_GRADIENT_AT.get(name.rstrip("_"))):
+            reads[at] = [read._replace(gradient=NO_GRADIENT) for read in reads[at]]
         return reads
 
     def results(
@@ -104,8 +90,7 @@ class PaddleTensors(TensorTable):
                 tensor._has_gaps = _leaves_gaps(call, operands[0], tensor._spec.shape)
         if not self.tracks_gradients:
             return list(map(self.of, results))
-        passes = call.name not in _STOPS and paddle.is_grad_enabled()
-        if passes and any(read.gradient for read in reads):
+        if paddle.is_grad_enabled() and any(read.gradient for read in reads):
             for tensor in results:
                 # A real result has Paddle's own verdict, unless its work did not run.
                 if not is_inexact(dtype_of(tensor)) and self.inputs_known:

@@ -13,6 +13,7 @@ from flopcore_paddle.graphs.folds import FOLDS, LISTS
 from flopcore_paddle.graphs.reader import Program
 from flopcore_paddle.graphs.weights import SAME_ELEMENTS
 from flopcore_paddle.operators import FREE, PRICED, describe
+from flopcore_paddle.operators.gradients import NO_GRADIENT_AT
 from flopcore_paddle.shapes.rules import RULES
 
 # What a program needs to hold itself together, beyond the free operators of a live model.
@@ -35,11 +36,7 @@ class ProgramOperators(Operators):
         "share_data", "fetch",
     })  # fmt: skip
     same_elements = SAME_ELEMENTS
-    no_gradient = frozenset({
-        "full_like", "empty_like", "bernoulli", "one_hot", "floor_divide", "share_data",
-        "prior_box", "yolo_box", "matrix_nms", "multiclass_nms3", "generate_proposals",
-        "eigvals", "lstsq",
-    })  # fmt: skip
+    no_gradient_at = NO_GRADIENT_AT
     folds = FOLDS
     lists = LISTS
 
