@@ -3,7 +3,7 @@
 import pytest
 
 import flopcore
-from tests.contract.kit import PADDLE, TORCH
+from tests.contract.kit import EARLY_PADDLE, PADDLE, TORCH
 
 TOKENS, WIDTH, EXPERTS = 10, 16, 4
 
@@ -45,6 +45,33 @@ def test_it_equals_a_real_run(kit, choose, picks, training):
     assert (report.mode, real.mode) == ("shapes", "real")
     assert "evenly" in report.notes[0] and not any("made up" in note for note in report.notes)
     assert not any("evenly" in note for note in real.notes)
+
+
+ARGMAX = {
+    "position": lambda it, axis: it.argmax(axis),
+    "position, then options": lambda it, axis: it.argmax(axis, False, "int32"),
+    "keyword": lambda it, axis: PADDLE.fw.argmax(keepdim=True, axis=axis, x=it),
+    "alias": lambda it, axis: PADDLE.fw.argmax(dim=axis, input=it),
+    "tensor": lambda it, axis: it.argmax(PADDLE.tensor(axis)),
+    "tensor by keyword": lambda it, axis: it.argmax(axis=PADDLE.tensor([axis])),
+}
+
+
+@pytest.mark.parametrize("spelling", ARGMAX)
+def test_paddles_argmax_routes_along_the_experts_however_its_axis_is_spelt(spelling):
+    if EARLY_PADDLE and spelling == "alias":
+        pytest.skip("this Paddle lacks it")
+
+    def macs(axis):
+        with PADDLE.weightless():
+            model = mixture(PADDLE, lambda _, it: ARGMAX[spelling](it, axis).reshape([-1, 1]))
+        # As many tokens as experts, so that only the axis tells a router from another ranking.
+        return flopcore.count(model, (EXPERTS, WIDTH)).macs
+
+    assert macs(1) == macs(-1) == EXPERTS * WIDTH * (EXPERTS + WIDTH)
+    for axis in 0, -2, *[None] * ("tensor" not in spelling):
+        with pytest.raises(flopcore.ModelError, match="needs weights"):
+            macs(axis)
 
 
 def test_each_expert_gets_its_share(kit):

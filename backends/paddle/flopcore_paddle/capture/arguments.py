@@ -47,12 +47,14 @@ class Arguments:
         self.valueless = False
         # Whether the call says all there is to say about them.
         self.plain = True
+        # These come first, so that `tensors` is in the parameters' order however the call is spelt.
+        positional = self._all(args)
         named = kwargs and {
             key: it if type(it) in _ATOMS else self._one(it)
             for key, it in kwargs.items()
             if key != "out"
         }
-        self.call = _new(OpCall, (name, self._all(args), named, (), ()))
+        self.call = _new(OpCall, (name, positional, named, (), ()))
 
     def key(self, function: Callable[..., Any]) -> Hashable:
         """Return None if the call is not to be remembered. The types are there as 1 equals 1.0."""

@@ -26,7 +26,7 @@ from flopcore_paddle.capture.execution.gates import Gates
 from flopcore_paddle.capture.tensors import PaddleTensors, is_view
 from flopcore_paddle.internals import Parameter, share_whole
 from flopcore_paddle.operators import CONTRACTIONS, describe
-from flopcore_paddle.operators.call import OpCall, Priced, specs_in, words
+from flopcore_paddle.operators.call import OpCall, Priced, numbers_in, specs_in, words
 from flopcore_paddle.operators.functions import CompositeOp
 from flopcore_paddle.shapes.inference import Unknown
 from flopcore_paddle.shapes.rules import BROADCASTING, predict
@@ -180,7 +180,7 @@ class ShapeRun:
         flattens = call.name == "argmax" and (
             call.get(3, "flatten") is True or not call.has(1, "axis")
         )
-        axis = None if flattens else call.get(RANKINGS[call.name], "axis", -1)
+        axis = None if flattens else numbers_in(call.get(RANKINGS[call.name], "axis", -1))[0]
         chosen = self._recorder.route(call.shape(), axis, tuple(indices.shape))
         if chosen is None:
             return result
