@@ -270,6 +270,14 @@ def test_an_lstm_keeps_its_gates():
     assert memory.activations == pytest.approx(7 * 4 * 500 * 8 * 32, rel=0.01)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.parametrize("options", [{}, {"num_layers": 2, "bidirectional": True, "bias": False}])
+def test_a_recurrent_layer_keeps_the_same_in_a_real_run(kind, options):
+    model, shape = kind(16, 32, **options), (6, 4, 16)
+    shapes, real = (estimate(model, shape, training=True, mode=it) for it in ("shapes", "real"))
+    assert shapes.memory == real.memory
+
+
 def test_lazy_layers_are_sized():
     lazy = nn.Sequential(nn.LazyLinear(32), nn.LazyBatchNorm1d())
     sized = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32))

@@ -29,6 +29,7 @@ from flopcore_torch.internals import (
 )
 from flopcore_torch.operators import AtenCall
 from flopcore_torch.schema import Operator, in_order
+from flopcore_torch.shapes.inference import infer
 from flopcore_torch.stand_in import StandIn, dense, stand_in
 
 
@@ -118,6 +119,9 @@ class KernelCapture(Capture):
         self, name: str, call: AtenCall, args: Args, kwargs: Kwargs, reads: Sequence[Tensor],
         writes: Sequence[Tensor], operator: Operator | None,
     ) -> None:  # fmt: skip
+        if name == "aten::mkldnn_rnn_layer" and operator and len(writes) == 4:
+            # What oneDNN really keeps for the backward pass is far more than a GPU's kernel needs.
+            writes[3].storage.bytes = infer(operator, args, kwargs)[3].bytes
         # An operand may be new too, as a cache that was lengthened is. Flex's masks are ours.
         operands = call.inputs[:3] if name == FLEX else call.inputs
         pairs = *zip(operands, reads, strict=False), *zip(call.results, writes, strict=False)
