@@ -46,6 +46,30 @@ class Loss(Operation):
         return Cost(0, self.terms * (_STEPS[self.name] + self.weighted + self.reduced))
 
 
+@dataclass(frozen=True)
+class Ctc(Operation):
+    """The CTC loss of log-probabilities, written out over the padded batch.
+
+    A target of S labels has 2S + 1 states, with the blanks. For each frame, a state takes the
+    log-sum-exp of three earlier ones (7) and adds its log-probability (1). A sequence's loss is
+    minus the log-sum-exp of its last two states (6).
+    """
+
+    frames: int
+    sequences: int
+    labels: int  # in all the targets together
+    reduction: str = "none"
+    zero_infinity: bool = False
+
+    kind = "loss"
+
+    def forward(self) -> Cost:
+        states = 2 * self.labels + self.sequences
+        # A mean first divides each loss by its target's length.
+        last = 6 + self.zero_infinity + {"sum": 1, "mean": 2}.get(self.reduction, 0)
+        return Cost(0, 8 * self.frames * states + last * self.sequences)
+
+
 def cross_entropy(
     logits: int, classes: int, *, soft: bool, reduced: bool, weighted: bool
 ) -> list[Operation]:

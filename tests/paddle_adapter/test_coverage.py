@@ -30,7 +30,6 @@ def int32(values):
 
 # Reported as uncounted: the operator that each runs.
 UNPRICED = {
-    "ctc_loss CTCLoss": "warpctc",
     "rnnt_loss RNNTLoss": "warprnnt",
     "hsigmoid_loss HSigmoidLoss": "hsigmoid_loss",
     "margin_cross_entropy": "margin_cross_entropy",
@@ -93,6 +92,8 @@ calls("gaussian_nll_loss", *[ROWS] * 3)
 calls("cross_entropy nll_loss multi_margin_loss", ROWS, LABELS)
 calls("softmax_with_cross_entropy dice_loss", ROWS, COLUMN)
 calls("multi_label_margin_loss", ROWS, ints([[0, 1, -1, -1]] * 3))
+CTC = (5, 2, 4), int32([[1, 2], [3, 0]]), ints([5, 4]), ints([2, 1])
+calls("ctc_loss", *CTC)
 calls("cosine_embedding_loss", ROWS, ROWS, SIGNS)
 calls("npair_loss", ROWS, ROWS, SIGNS)
 calls(
@@ -158,6 +159,7 @@ layers("Linear SimpleRNNCell GRUCell LSTMCell", [4, 2], ROWS)
 layers("SimpleRNN GRU LSTM", [6, 2], LINE)
 layers("RNN", [nn.GRUCell(6, 2)], LINE)
 layers("BiRNN", [nn.GRUCell(6, 2), nn.GRUCell(6, 2)], LINE)
+layers("CTCLoss", [], *CTC)
 layers("Bilinear", [4, 4, 2], ROWS, ROWS)
 layers("Embedding", [4, 2], LABELS)
 layers("MultiHeadAttention", [6, 2], LINE)
@@ -245,9 +247,9 @@ def test_the_unpriced_list_is_documented():
 
 def test_the_unpriced_list_is_true():
     assert not {*UNPRICED.values()} & {*FREE, *PRICED}
-    model = function(lambda x: F.ctc_loss(x, int32([[1]]), ints([3]), ints([1])))
+    model = function(lambda x: F.hsigmoid_loss(x, COLUMN, 4, x))
     with pytest.warns(UserWarning):
-        assert flopcore.count(model, (3, 1, 4)).uncounted == {"warpctc": [""]}
+        assert flopcore.count(model, ROWS).uncounted == {"hsigmoid_loss": [""]}
 
 
 @pytest.mark.skipif(EARLY_PADDLE, reason="the table also has the operators of later releases")

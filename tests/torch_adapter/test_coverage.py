@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import flopcore
 from tests.torch_adapter.helpers import Function
 
-UNPRICED = {"ctc_loss", "CTCLoss", "multilabel_margin_loss", "MultiLabelMarginLoss"}
+UNPRICED = {"multilabel_margin_loss", "MultiLabelMarginLoss"}
 # These compute nothing by themselves.
 NOT_LAYERS = {
     "Module", "Container", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "RNNBase",

@@ -205,6 +205,21 @@ def least_squares(d):
     return d.choice([(aten.geqrf.default, matrix), (aten.linalg_lstsq.default, matrix, right)])
 
 
+def ctc(d):
+    frames, batch, classes, labels = d.sizes(4)
+    x, targets = d.tensor(frames, batch, classes), torch.zeros(d.usually(batch), labels).long()
+    targets = d.choice([targets, torch.zeros(x.shape[1] * labels).long()])
+    lengths = [frames] * d.usually(batch), [labels] * batch
+    form = d.choice(["default", "Tensor"])
+    lengths = lengths if form == "default" else map(torch.tensor, lengths)
+    if d.random() < 0.7:
+        return getattr(aten._ctc_loss, form), x, targets, *lengths
+    frames, batch, _ = x.shape
+    given = x, torch.zeros(batch, labels).long(), [frames] * batch, [labels] * batch
+    losses, table = aten._ctc_loss(*given)
+    return aten._ctc_loss_backward.default, losses, *given, losses, table, 0
+
+
 def rare(d):
     rows, columns, outputs = d.sizes(3)
     x, volume, ops = torch.ones(rows, columns), torch.ones(rows, 1, 2, 2, 2), torch.ops.bitsandbytes
@@ -235,7 +250,7 @@ NOT_DRAWN = """
 """
 FAMILIES = [
     elementwise, reduction, moving, product, grouped_product, convolution, pooling, norm, attention,
-    fused_transformer, least_squares, rare,
+    fused_transformer, least_squares, ctc, rare,
 ]  # fmt: skip
 
 

@@ -22,6 +22,8 @@ _MODELLED_ON = {
 }  # fmt: skip
 # The sizes of their results follow from values, though their tags do not say so.
 _SIZED_BY_VALUES = "_pack_padded_sequence", "_coalesce", "_to_sparse", "_nested_tensor_from_mask"
+# Values size only a side result of these: a solution's residuals, and the table of CTC's states.
+_SIZED_BY_RULE = "linalg_lstsq", "_ctc_loss"
 # The other keywords that Python's functions take for a schema's names, most of them NumPy's.
 _ALIASES = {
     "input": "self", "x": "self", "a": "self", "x1": "self", "x2": "other", "axis": "dim",
@@ -49,8 +51,7 @@ class Operator:
         self.view: bool = overload.is_view
         self.reshapes_in_place = torch.Tag.inplace_view in tags or self.key == "set"
         self.pointwise = torch.Tag.pointwise in tags
-        # Of a least-squares solution, only the residuals depend on the matrix's rank.
-        self.reads_values = self.key != "linalg_lstsq" and (
+        self.reads_values = self.key not in _SIZED_BY_RULE and (
             torch.Tag.data_dependent_output in tags or torch.Tag.dynamic_output_shape in tags
         )
         self.takes_sizes = self.reads_values or self.key.startswith(_SIZED_BY_VALUES)

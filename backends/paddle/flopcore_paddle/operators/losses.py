@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
-from flopcore.formulas.elementwise import Elementwise, Reduction
-from flopcore.formulas.loss import Loss, cosine_embedding, cross_entropy, triplet_margin
+from flopcore.formulas.elementwise import Elementwise, Reduction, Softmax
+from flopcore.formulas.loss import Ctc, Loss, cosine_embedding, cross_entropy, triplet_margin
 from flopcore.shapes import broadcast
 from flopcore_paddle.operators.call import Describer, OpCall, Priced, each
 
@@ -54,6 +54,22 @@ def _cross_entropy(call: OpCall) -> Priced:
     return steps if call.get(7, "use_softmax", True) else [Elementwise(x.size), *steps[1:]]
 
 
+def _ctc(call: OpCall, reduction: str = "none", zero_infinity: bool = False) -> Priced:
+    """Prices a log-softmax too, since Paddle takes logits where PyTorch takes their result."""
+    logits, labels = call.inputs[:2]
+    if len(logits.shape) != 3:
+        return None
+    frames, sequences, classes = logits.shape
+    return [
+        Softmax(logits.size, classes, log=True),
+        Ctc(frames, sequences, labels.size, reduction, zero_infinity),
+    ]
+
+
+def _ctc_function(call: OpCall) -> Priced:
+    return _ctc(call, call.get(5, "reduction", "mean"), bool(call.get(7, "zero_infinity")))
+
+
 def _multi_margin(call: OpCall) -> Priced:
     return [Loss("multi_margin", call.tensor(0, "input").size, True, call.has(4, "weight"))]
 
@@ -83,6 +99,7 @@ TABLE: dict[str, Describer] = {
     "kldiv_loss": _loss("kl_div", 2),
     "nll_loss": _nll,
     "cross_entropy_with_softmax": _softmax_with_cross_entropy,
+    "warpctc": _ctc,
     "identity_loss": lambda call: [Reduction(call.inputs[0].size - call.output.size + 1)],
 }
 FUNCTIONS: dict[str, Describer] = {
@@ -103,4 +120,5 @@ FUNCTIONS: dict[str, Describer] = {
     "triplet_margin_loss": _triplet_margin,
     "nll_loss": _nll,
     "cross_entropy": _cross_entropy,
+    "ctc_loss": _ctc_function,
 }

@@ -50,7 +50,7 @@ _SAME_ARGUMENTS = """
     fractional_max_pool2d fractional_max_pool3d grid_sampler_2d grid_sampler_3d mse_loss huber_loss
     smooth_l1_loss soft_margin_loss binary_cross_entropy multi_margin_loss upsample_linear1d
     upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_bilinear2d_aa
-    _upsample_bicubic2d_aa _upsample_lanczos2d_aa
+    _upsample_bicubic2d_aa _upsample_lanczos2d_aa _ctc_loss
 """
 _FORWARDS: dict[str, tuple[str, _Arguments | None]] = {
     **{

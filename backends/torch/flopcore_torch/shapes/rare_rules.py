@@ -47,6 +47,22 @@ def _least_squares(_: Operator, a: Spec, b: Spec, _rcond: Any = None, driver: An
     )
 
 
+@rule("_ctc_loss")
+def _ctc(_: Operator, x: Spec, targets: Spec, frames: Any, labels: Any, *_rest: Any) -> Any:
+    """Return the losses and the states' table, for targets that are all equally long."""
+    given = {prod(it.shape) if type(it) is Spec else len(it) for it in (frames, labels)}
+    if len(x.shape) != 3 or len(targets.shape) > 2 or {*given, *targets.shape[:-1]} != {x.shape[1]}:
+        raise ShapeError(f"the targets or the lengths do not fit log-probabilities of {x.shape}")
+    steps, sequences, _classes = x.shape
+    states = 2 * -(-prod(targets.shape) // sequences) + 1
+    return _like(x, (sequences,)), _like(x, (sequences, steps, states))
+
+
+@rule("_ctc_loss_backward")
+def _ctc_backward(_: Operator, _gradient: Spec, x: Spec, *_rest: Any) -> Any:
+    return _like(x, x.shape)
+
+
 @rule("bitsandbytes::int8_vectorwise_quant", "bitsandbytes::int8_double_quant")
 def _eight_bit(operator: Operator, x: Spec, threshold: float = 0) -> Any:
     # No column is an outlier. Which ones are does not change the count.

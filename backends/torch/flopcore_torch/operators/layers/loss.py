@@ -84,6 +84,20 @@ def _cross_entropy(
     )
 
 
+@prices("_ctc_loss _cudnn_ctc_loss miopen_ctc_loss")
+def _ctc_kernel(_call: AtenCall, log_probs: Any, targets: Any, *_: Any, **__: Any) -> Operations:
+    return [loss.Ctc(log_probs.shape[0], log_probs.shape[1], targets.numel())]
+
+
+@prices("ctc_loss", whole=True)
+def _ctc(
+    _call: AtenCall, log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any,
+    blank: int = 0, reduction: int = 1, zero_infinity: bool = False,
+) -> Operations:  # fmt: skip
+    sizes = log_probs.shape[0], prod(log_probs.shape[1:-1]), targets.numel()
+    return [loss.Ctc(*sizes, ("none", "mean", "sum")[reduction], zero_infinity)]
+
+
 def _paired(first: Any, second: Any) -> int:
     return prod(broadcast(first.shape, second.shape))
 
