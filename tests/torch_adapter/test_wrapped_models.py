@@ -57,6 +57,35 @@ def test_wrappers_change_nothing(wrap):
     assert [module.training for module in wrapped.modules()] == flags
 
 
+def test_a_layer_compiled_in_place_keeps_its_row_and_its_compiled_form():
+    model = network()
+    model[0].compile(backend="eager")
+    compiled = model[0]._compiled_call_impl
+    assert flopcore.count(model, SHAPE)["0"].macs == 2 * 36 * 4 * 27
+    assert model[0]._compiled_call_impl is compiled
+
+
+def test_a_wrapper_around_every_module_call_still_runs(monkeypatch):
+    seen, call = [], nn.Module.__call__
+
+    def wrapper(module, *args):
+        seen.append(type(module))
+        return call(module, *args)
+
+    monkeypatch.setattr(nn.Module, "__call__", wrapper)
+    model = network()
+    assert flopcore.count(model, SHAPE)["4"].macs == 2 * 144 * 5
+    assert seen == [type(module) for module in model.modules()]
+
+
+def test_the_profiler_knows_the_layers_inside_a_block():
+    model = network()
+    with flopcore.counting(model) as run, torch.profiler.profile(with_stack=True) as profile:
+        model(torch.rand(SHAPE))
+    assert run.report.macs == MACS
+    assert "nn.Module: Linear_0" in [event.name for event in profile.events()]
+
+
 def test_frozen_script_keeps_its_weights():
     report = count_both(torch.jit.freeze(torch.jit.script(nn.Linear(6, 4).eval())), (3, 6))
     assert (report.macs, report.params) == (72, 28)

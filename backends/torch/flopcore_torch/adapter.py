@@ -49,6 +49,7 @@ from flopcore_torch.stand_in import dense, spec_of
 
 _LOOKUPS = torch.nn.Embedding, torch.nn.EmbeddingBag
 _INDEX_ERRORS = ("indices", "index", "LongTensor", "Long", "int64", "boolean", "Boolean")
+# The code of `Module.__call__` must stay as it is, since PyTorch's profiler knows layers by it.
 _hook = LayerHook(torch.nn.Module, CALL_OVERRIDE, plain_call)
 
 
