@@ -1,5 +1,8 @@
 """Derivatives inside a forward pass, and the unusual parts of a training step in a block."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -140,10 +143,11 @@ def test_gradients_of_all_weights_and_of_some():
         assert run.report.backward_macs == expected
 
 
-def test_the_work_of_a_hook_counts():
+@pytest.mark.parametrize("mode", [nullcontext, Products, partial(FlopCounterMode, display=False)])
+def test_the_work_of_a_hook_counts_and_that_of_autograd_only_once(mode):
     model = nn.Linear(4, 4, bias=False)
     model.weight.register_hook(lambda gradient: gradient @ gradient)
-    with flopcore.counting(model, strict=True) as run:
+    with flopcore.counting(model, strict=True) as run, mode():
         model(torch.ones(1, 4)).sum().backward()
     assert run.report.backward_macs == 16 + 64
 

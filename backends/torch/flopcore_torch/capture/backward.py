@@ -20,6 +20,7 @@ from flopcore_torch.schema import tensors_in
 
 # The modules between an operator's caller and the capture.
 _PLUMBING = "flopcore", "torch._", "torch.utils._"
+_ENGINE = "torch.autograd", "torch.autograd.graph"
 
 
 class Backward:
@@ -62,9 +63,19 @@ class Backward:
 
     def hook_work(self) -> AbstractContextManager[None]:
         """Return the context for an operator of a derived pass: one that records a hook's work."""
-        caller = module_of(frame_outside(_PLUMBING))
-        by_engine = caller in ("torch.autograd", "torch.autograd.graph")
         # With gradients on, it is a checkpoint's forward pass again.
-        if by_engine or torch.is_grad_enabled() or self._recorder.recording:
+        if torch.is_grad_enabled() or self._recorder.recording or _called_by_engine():
             return nullcontext()
         return self._recorder.backward_of(self._recorder.site)
+
+
+def _called_by_engine() -> bool:
+    """Return whether autograd itself asked for the running operator, through any dispatch modes."""
+    frame, direct = frame_outside(_PLUMBING), True
+    while frame.f_back and module_of(frame) not in _ENGINE:
+        # What a mode's handler calls is part of the operator that the mode was shown.
+        direct = frame.f_code.co_name == "__torch_dispatch__" or (
+            direct and module_of(frame).startswith(_PLUMBING)
+        )
+        frame = frame.f_back
+    return direct
