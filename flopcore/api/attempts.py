@@ -6,23 +6,22 @@ with token ids.
 
 from __future__ import annotations
 
-import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations, islice, product
-from math import prod
 from operator import itemgetter
-from typing import Any, NamedTuple
 
 from flopcore.api import probes
+from flopcore.api.explanations import WeightsNeeded, error_of, reading_of
 from flopcore.api.failures import (
+    Attempt,
     is_same_error,
     lacks_memory,
     largest_event,
     may_blame_stand_ins,
-    message_of,
     physical_memory,
     reached_for_memory,
     wants_gpu,
@@ -40,8 +39,7 @@ from flopcore.trace.errors import (
 )
 from flopcore.trace.events import OTHER_THREAD, OUTSIDE_WORK, Settings, Trace
 from flopcore.trace.tensors import FROM_MADE_UP
-from flopcore.tracing.adapter import SHARDED, ModelAdapter
-from flopcore.tracing.constants import COMPUTED_ELEMENTS
+from flopcore.tracing.adapter import ModelAdapter
 from flopcore.tracing.inputs import Inputs, InputSpec, KeptArray, Key
 from flopcore.tracing.language.masked_work import skip_masked_pairs
 from flopcore.tracing.language.routing import BALANCED, Routing, may_route
@@ -51,32 +49,6 @@ from flopcore.tracing.rules import Rules
 _MOST_TRIES = 100
 # A real run whose largest step takes no more than this is no burden.
 _SMALL_BYTES = 2**23
-_NEEDS_INPUT = (
-    "The model needs an input: pass its shape, batch included, such as (1, 3, 224, 224), or the "
-    "exact arguments as args= and kwargs=."
-)
-
-
-class WeightsNeeded(ModelError):
-    """The model has no weights, and cannot be counted without them."""
-
-
-class Attempt(NamedTuple):
-    inputs: Inputs
-    recorder: Recorder
-    # What stopped it, or made its result worthless.
-    incident: Incident | None
-
-    @property
-    def read_values(self) -> bool:
-        return self.recorder.value_read is not None
-
-    @property
-    def shapes_only(self) -> bool:
-        return self.recorder.trace.settings.shapes_only
-
-    def beats(self, other: Attempt) -> bool:
-        return self.incident is None or self.recorder.steps > other.recorder.steps
 
 
 @dataclass
@@ -118,6 +90,8 @@ class Runner:
     def again(self, inputs: Inputs) -> Trace:
         """Return the trace of another run, in the mode that has gone through."""
         attempt = self._once(inputs, shapes_only=self.mode != "real")
+        if read := attempt.recorder.value_read:
+            raise ModelError(f"{reading_of(attempt, read)}.")
         if attempt.incident:
             raise self._error(attempt, attempt.incident) from attempt.incident.error
         return attempt.recorder.trace
@@ -230,7 +204,7 @@ class Runner:
                 return attempt
             # On a tie, an error that is not about indices is the more telling.
             tied = attempt.recorder.steps == best.recorder.steps
-            less_about_floats = _is_about_floats(best) and not _is_about_floats(attempt)
+            less_about_floats = best.blames_floats and not attempt.blames_floats
             names_input = best.read_values and probes.inputs_read(attempt.recorder, attempt.inputs)
             if attempt.beats(best) or (tied and (less_about_floats or names_input)):
                 best = attempt
@@ -287,57 +261,8 @@ class Runner:
         return specs
 
     def _error(self, attempt: Attempt, incident: Incident) -> FlopcoreError:
-        node = incident.node
-        layer = f"Layer '{node.name}' ({node.type})" if node.name else f"The model ({node.type})"
-        shapes = incident.input_shapes
-        if not shapes and node.parent is None:
-            shapes = tuple(shape for _, shape, _ in attempt.recorder.trace.inputs)
-        if shapes:
-            layer += f", given input {' and '.join(map(str, shapes))},"
-        made_up = probes.inputs_read(attempt.recorder, attempt.inputs)
-        needs_real = f" It takes sizes from the values of {' and '.join(made_up)}: pass a real one."
-        if not attempt.read_values:
-            cause = message_of(incident.error) or "no message"
-            if not isinstance(incident.error, ShapeError):
-                cause = f"{type(incident.error).__name__}: {cause}"
-            if not attempt.inputs and _takes_arguments(self.adapter.entry_point()):
-                return InputError(f"{_NEEDS_INPUT} Without one it failed: {cause.rstrip('.')}.")
-            hint = self._memory_hint(attempt, incident) or needs_real * bool(made_up)
-            hint = hint or self._batch_hint(attempt)
-            if not hint and self.adapter.why_no_values() == SHARDED:
-                hint = (
-                    " Sharded weights are counted whole. If the model's code expects one rank's "
-                    "share, as of its heads, count it before it is sharded."
-                )
-            if not hint and attempt.inputs.specs() and _is_about_floats(attempt):
-                hint = " If an input has the wrong type, pass dtype=, with one for each input."
-            return ModelError(f"{layer} failed: {cause.rstrip('.')}.{hint}")
-        reads = f"{layer} reads tensor values ({incident.error})"
-        specs = attempt.inputs.specs().values()
-        if any(spec.discrete and prod(spec.shape) > COMPUTED_ELEMENTS for spec in specs):
-            return ModelError(
-                f"{reads}, and in a count from shapes, ids and masks of more than "
-                f"{COMPUTED_ELEMENTS:,} elements may have none. Count a smaller batch and multiply."
-            )
-        if reason := self.adapter.why_no_values():
-            return ModelError(f"{reads}, so it needs a real run, but {reason}")
-        if self.adapter.has_values() and self.mode == "auto":
-            return ModelError(
-                f"{reads}, so it needs a real run, which would not fit in this machine's memory. "
-                "Count a smaller batch."
-            )
-        if self.adapter.has_values():
-            return ModelError(f'{reads}, which mode="shapes" does not have. Use mode="auto".')
-        return WeightsNeeded(
-            f"{reads}, so it needs weights to be counted, and this model has none."
-        )
-
-    def _memory_hint(self, failed: Attempt, incident: Incident) -> str:
-        if failed.shapes_only or not lacks_memory(incident.error):
-            return ""
-        if self.mode == "real":
-            return ' With mode="auto", most models are counted in little memory at any size.'
-        return ' It needs a real run, as mode="shapes" will explain. Count a smaller batch.'
+        batch_hint = partial(self._batch_hint, attempt)
+        return error_of(attempt, incident, self.adapter, self.mode, batch_hint)
 
     def _batch_hint(self, failed: Attempt) -> str:
         """Suggest a batch dimension, if one really gets the model further."""
@@ -362,21 +287,6 @@ class Runner:
         return f" Is the batch dimension missing? Try {shapes}."
 
 
-def require_no_arguments(function: Callable[..., Any] | None) -> None:
-    """Raise the error for a missing input, unless the model can be called without any."""
-    try:
-        if function is not None:
-            inspect.signature(function).bind()
-            return
-    except (TypeError, ValueError):
-        pass
-    raise InputError(_NEEDS_INPUT)
-
-
-def _takes_arguments(function: Callable[..., Any] | None) -> bool:
-    return function is not None and bool(inspect.signature(function).parameters)
-
-
 def _did_outside_work(attempt: Attempt) -> bool:
     return OUTSIDE_WORK in map(itemgetter(0), attempt.recorder.trace.events)
 
@@ -388,7 +298,3 @@ def _retyped(specs: dict[Key, InputSpec]) -> Iterator[dict[Key, InputSpec]]:
             for keys in combinations(specs, count):
                 pairs = zip(keys, dtypes, strict=True)
                 yield {key: replace(specs[key], dtype=dtype) for key, dtype in pairs}
-
-
-def _is_about_floats(failed: Attempt) -> bool:
-    return failed.incident is not None and "float" in str(failed.incident.error).lower()

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from flopcore.analysis.tally import tally
-from flopcore.api.attempts import Runner, WeightsNeeded, require_no_arguments
+from flopcore.api.attempts import Runner
+from flopcore.api.explanations import WeightsNeeded, require_no_arguments
 from flopcore.guard.process import paused_collector
 from flopcore.guard.threads import claim
 from flopcore.guard.undo import Undo, restoring

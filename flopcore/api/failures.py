@@ -8,11 +8,14 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from types import TracebackType
+from typing import NamedTuple
 
 from flopcore.trace.errors import NO_ADDRESS, ShapeError
 from flopcore.trace.events import Trace
 from flopcore.trace.frameworks import ADAPTERS
 from flopcore.trace.tensors import Role, bytes_of
+from flopcore.tracing.inputs import Inputs
+from flopcore.tracing.recorder import Incident, Recorder
 
 # What can tell a stand-in from a real tensor, without reading a value.
 _TELLING_ATTRIBUTES = {"is_contiguous", "is_leaf", "stop_gradient", "grad_fn", "_base", "is_meta"}
@@ -27,6 +30,30 @@ _GPU = re.compile(
 _HALF = re.compile("half|float16", re.IGNORECASE)
 _PRINTED_STAND_IN = re.compile("<flopcore stand-in[^>]*>")
 _NO_MEMORY = re.compile(f"{NO_ADDRESS}|not allocated yet|incompatible function arguments")
+
+
+class Attempt(NamedTuple):
+    """One run of the model, which may have failed."""
+
+    inputs: Inputs
+    recorder: Recorder
+    # What stopped it, or made its result worthless.
+    incident: Incident | None
+
+    @property
+    def read_values(self) -> bool:
+        return self.recorder.value_read is not None
+
+    @property
+    def shapes_only(self) -> bool:
+        return self.recorder.trace.settings.shapes_only
+
+    @property
+    def blames_floats(self) -> bool:
+        return self.incident is not None and "float" in str(self.incident.error).lower()
+
+    def beats(self, other: Attempt) -> bool:
+        return self.incident is None or self.recorder.steps > other.recorder.steps
 
 
 def may_blame_stand_ins(error: BaseException) -> bool:

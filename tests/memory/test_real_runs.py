@@ -186,6 +186,7 @@ def test_a_backward_pass_that_reads_values_is_derived_and_says_so():
 
     result = estimate(after_linear(watched), (8, 16), training=True)
     assert "derived" in result.notes[-1]
+    assert result.notes[-1].endswith("reads tensor values (item() or a condition).")
     assert result.memory.gradients == 4 * 17 * 16
 
 
