@@ -14,7 +14,7 @@ import torch
 
 from flopcore.tracing.gradients import leaves_reached, start_real_backward
 from flopcore.tracing.recorder import Recorder
-from flopcore.tracing.unseen.callers import frame_outside, module_of
+from flopcore.tracing.unseen.callers import frame_outside, is_handler, module_of
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.schema import tensors_in
 
@@ -74,8 +74,6 @@ def _called_by_engine() -> bool:
     frame, direct = frame_outside(_PLUMBING), True
     while frame.f_back and module_of(frame) not in _ENGINE:
         # What a mode's handler calls is part of the operator that the mode was shown.
-        direct = frame.f_code.co_name == "__torch_dispatch__" or (
-            direct and module_of(frame).startswith(_PLUMBING)
-        )
+        direct = is_handler(frame) or (direct and module_of(frame).startswith(_PLUMBING))
         frame = frame.f_back
     return direct
