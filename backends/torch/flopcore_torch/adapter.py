@@ -125,6 +125,8 @@ class ModuleAdapter(LiveAdapter):
         keep_modes(undo)
         process.keep_settings(undo, settings.training or settings.autograd)
         process.run_eagerly(undo)
+        if settings.shapes_only:
+            process.hide_from_profiler(undo)
         flex.allow_any_device(undo)
         state = State(self.layers, dict(inputs.items()).values(), undo, settings.copy_arrays)
         self.prepare(recorder, undo)

@@ -36,6 +36,7 @@ kept_random_state = KeptRandomState(_generators)
 def keep_settings(undo: Undo, gradients: bool) -> None:
     """Switch gradients on or off for a run, and log all that its end must put back."""
     kept_random_state.hold(undo)
+    _unchecked.hold(undo)
     _keep_autocast(undo)
     undo.add(_pop_saving_hooks, internals.top_saving_hooks(True))
     if gradients and torch.is_inference_mode_enabled():
@@ -44,6 +45,20 @@ def keep_settings(undo: Undo, gradients: bool) -> None:
         guard.__enter__()
     undo.add(torch.set_grad_enabled, torch.is_grad_enabled())
     torch.set_grad_enabled(gradients)
+
+
+def hide_from_profiler(undo: Undo) -> None:
+    """Keep this thread's operators from a running profiler, which reads tensors' addresses."""
+    if internals.profiler_enabled():
+        undo.add(internals.show_to_profiler, True)
+        internals.show_to_profiler(False)
+
+
+def _stop_detecting_anomalies(undo: Undo) -> None:
+    """Keep autograd from searching each gradient for NaN, which is work, and needs values."""
+    if torch.is_anomaly_enabled():
+        undo.add(torch.set_anomaly_enabled, True, torch.is_anomaly_check_nan_enabled())
+        torch.set_anomaly_enabled(False)
 
 
 def _pop_saving_hooks(top: Any) -> None:
@@ -108,3 +123,4 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _uncompiled = Shared(_stop_compiling)
+_unchecked = Shared(_stop_detecting_anomalies)
