@@ -209,6 +209,7 @@ def test_counting_is_silent_and_changes_no_setting(capfd, caplog, recwarn):
     transformers.utils.logging.warning_once.cache_clear()
     before = logger.level, copy.deepcopy((vars(model.config), model.generation_config))
     capfd.readouterr()
+    caplog.clear()
     recwarn.clear()
     try:
         flopcore.count(model, (1, 4), training=True)

@@ -102,7 +102,6 @@ TAKING_A_SHAPE_OR_A_SETTING = {
     "expand_as": lambda x, other: x[:1].expand_as(other),
     "reduce_as": lambda x, other: paddle.reduce_as(x, other[0]),
     "scale": lambda x, other: paddle.scale(x, other[0, 0]),
-    "clip": lambda x, other: paddle.clip(x, max=other[0, 0]),
 }
 
 

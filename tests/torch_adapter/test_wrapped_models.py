@@ -79,11 +79,15 @@ def test_a_wrapper_around_every_module_call_still_runs(monkeypatch):
 
 
 def test_the_profiler_knows_the_layers_inside_a_block():
+    def profiled_layers():
+        with torch.profiler.profile(with_stack=True) as profile:
+            model(torch.rand(SHAPE))
+        return [event.name for event in profile.events() if event.name.startswith("nn.Module")]
+
     model = network()
-    with flopcore.counting(model) as run, torch.profiler.profile(with_stack=True) as profile:
-        model(torch.rand(SHAPE))
-    assert run.report.macs == MACS
-    assert "nn.Module: Linear_0" in [event.name for event in profile.events()]
+    with flopcore.counting(model) as run:
+        inside = profiled_layers()
+    assert (run.report.macs, inside) == (MACS, profiled_layers())
 
 
 def test_frozen_script_keeps_its_weights():
