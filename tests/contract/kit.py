@@ -105,6 +105,7 @@ class Torch(Kit):
 
     def process_state(self):
         classes = torch.nn.Module, torch.Tensor, type(torch.autograd.Function)
+        classes += torch.ScriptFunction, torch.ScriptMethod
         return (
             [dict(vars(one)) for one in (*classes, torch.utils.checkpoint.CheckpointFunction)],
             (torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()),

@@ -41,7 +41,7 @@ from flopcore_torch.internals import (
 )
 from flopcore_torch.model import distributed, process, wrappers
 from flopcore_torch.model.packed import HOLDERS, bypass_unquantised
-from flopcore_torch.model.scripted import hidden_kernels, keep_composites_whole
+from flopcore_torch.model.scripted import hidden_kernels
 from flopcore_torch.model.state import State
 from flopcore_torch.model.twins import twins_of, weight_stand_in
 from flopcore_torch.model.weights import measured, own_weights
@@ -175,9 +175,6 @@ class ModuleAdapter(LiveAdapter):
     def prepare(self, recorder: Recorder, undo: Undo) -> None:
         """Change the layers as a count needs them. They are already guarded."""
         wrappers.bypass([node.layer for node in self.nodes_of(wrappers.PARALLEL)])
-        for node in self.nodes_of(torch.jit.ScriptModule):
-            if not (node.parent and isinstance(node.parent.layer, torch.jit.ScriptModule)):
-                keep_composites_whole(node.layer)
         if "bitsandbytes" in sys.modules:
             bypass_unquantised([node.layer for node in self.nodes_of((torch.nn.Linear, _LOOKUPS))])
         if not distributed.in_use():

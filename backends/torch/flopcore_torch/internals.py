@@ -47,6 +47,7 @@ _get("torch.autograd.forward_ad:_current_level")
 _forward_ad = torch.autograd.forward_ad
 optimises_scripts = _core("_get_graph_executor_optimize")
 set_optimises_scripts = _core("_set_graph_executor_optimize")
+function_of_graph = _core("_create_function_from_graph")
 profiler_enabled = _get("torch._C._autograd:_profiler_enabled")
 show_to_profiler = _get("torch._C._autograd:_enable_record_function")
 _tracing_state, _set_tracing_state = _core("_get_tracing_state"), _core("_set_tracing_state")

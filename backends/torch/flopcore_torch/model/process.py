@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from functools import partial, wraps
 from operator import methodcaller
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from flopcore.guard.process import Generator, KeptRandomState
 from flopcore.guard.undo import Shared, Undo
 from flopcore_torch import internals
+from flopcore_torch.model.script_calls import run_as_written
 
 # No generator, but put back like one: a run may stop before the model has set it back.
 _DEFAULT_DTYPE = torch.get_default_dtype, torch.set_default_dtype
@@ -90,7 +90,7 @@ def _set_autocast_depth(depth: int) -> None:
 def run_eagerly(undo: Undo) -> None:
     """Run compiled and scripted code operator by operator, without fusing or recompiling it."""
     _uncompiled.hold(undo)
-    _thread.unoptimised.hold(undo)
+    run_as_written(undo)
 
 
 def _stop_compiling(undo: Undo) -> None:
@@ -111,16 +111,5 @@ def _stop_compiling(undo: Undo) -> None:
     undo.set(torch, "compile", compile)
 
 
-def _stop_optimising(undo: Undo) -> None:
-    undo.add(internals.set_optimises_scripts, internals.optimises_scripts())
-    internals.set_optimises_scripts(False)
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.unoptimised = Shared(_stop_optimising)
-
-
-_thread = _Thread()
 _uncompiled = Shared(_stop_compiling)
 _unchecked = Shared(_stop_detecting_anomalies)

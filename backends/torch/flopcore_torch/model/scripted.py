@@ -3,17 +3,11 @@
 from __future__ import annotations
 
 import re
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 
-from flopcore_torch.internals import below_autograd, has_script_method
-
-_MISLEADING = re.compile(
-    r"aten::(einsum|istft|fft_i?hfft[2n]|svd|nuclear_norm"
-    r"|linalg_(svdvals|eigvalsh?|matrix_rank|matrix_norm|norm|cond))\("
-)
+from flopcore_torch.internals import has_script_method
 
 
 def frozen_constants(module: Any) -> list[Any]:
@@ -37,19 +31,3 @@ def hidden_kernels(module: Any) -> list[str]:
 
 def _is_frozen(module: Any) -> bool:
     return not hasattr(module, "training") and has_script_method(module, "forward")
-
-
-def keep_composites_whole(module: Any) -> None:
-    """Have a scripted module show the operators whose parts would be priced wrongly.
-
-    Autograd breaks them up before any capture sees them, so it is left out while it is idle.
-    """
-    if not (has_script_method(module, "forward") and _MISLEADING.search(str(module.inlined_graph))):
-        return
-    original = module.forward
-
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        with nullcontext() if torch.is_grad_enabled() else below_autograd():
-            return original(*args, **kwargs)
-
-    vars(module)["forward"] = forward

@@ -1,0 +1,120 @@
+"""TorchScript costs what its code does, however often it has run and been optimised."""
+
+import threading
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch import nn
+
+import flopcore
+from tests.torch_adapter.helpers import Net, count_both
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+X = torch.ones(4, 8)
+# Two products of 4·8·32. Backward, the second runs twice, and the first only for its weights.
+BACKWARD_MACS = 3 * 1024
+
+
+def gelu(x, half: float = 0.5):
+    return x * half * (1 + torch.erf(x / 1.41421))
+
+
+class Mlp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 32), nn.Linear(32, 8)
+
+    def forward(self, x):
+        # The optimiser drops the last step.
+        return self.second(gelu(self.first(x))) * 1
+
+
+def with_helper():
+    helper = torch.jit.script(gelu)
+    return Net(lambda s, x: s.b(helper(s.a(x))) * 1, a=nn.Linear(8, 32), b=nn.Linear(32, 8))
+
+
+FORMS = {
+    "script": lambda: torch.jit.script(Mlp()),
+    "trace": lambda: torch.jit.trace(Mlp(), X, check_trace=False),
+    "helper": with_helper,
+}
+
+
+def trained(model):
+    for _ in range(3):
+        model(X).sum().backward()
+    return model
+
+
+def is_optimised(model):
+    model(X)
+    return "DifferentiableGraph" in str(torch.jit.last_executed_optimized_graph())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_model_that_has_been_trained(form):
+    model, plain = trained(FORMS[form]()), flopcore.count(Mlp(), X.shape, training=True)
+    assert is_optimised(model)
+    report = count_both(model, X.shape, training=True)
+    assert report.backward_macs == BACKWARD_MACS
+    assert (report.flops, report.backward_flops) == (plain.flops, plain.backward_flops)
+    with flopcore.counting(model, strict=True) as run:
+        model(X).sum().backward()
+    assert run.report.backward_macs == BACKWARD_MACS
+    assert flopcore.estimate(model, X.shape, training=True).memory.gradients == 4 * plain.params
+    assert is_optimised(model)
+
+
+def test_another_thread_keeps_the_optimised_plan():
+    model, seen = trained(FORMS["script"]()), []
+    with flopcore.counting(nn.Identity()):
+        thread = threading.Thread(target=lambda: seen.append(is_optimised(model)))
+        thread.start()
+        thread.join()
+    assert seen == [True]
+
+
+class Pair(NamedTuple):
+    low: torch.Tensor
+    name: str
+
+
+def spelt(x, sizes: list[int], shift: torch.Tensor | None = None, name: str = "a") -> Pair:
+    return Pair(x.reshape(sizes) if shift is None else x.reshape(sizes) + shift, name)
+
+
+def test_arguments_results_and_errors_are_the_usual_ones():
+    function = torch.jit.script(spelt)
+    with flopcore.counting(nn.Identity()):
+        assert function(X, (2, 16)).low.shape == (2, 16)
+        assert function(shift=X[0, 0], x=X, sizes=[-1]).low.sum() == 64
+        assert function(X, [-1], name="b").name == "b"
+        with pytest.raises(RuntimeError, match="missing value for argument 'sizes'"):
+            function(X)
+        with pytest.raises(RuntimeError, match="Unknown keyword argument 'other'"):
+            function(X, [-1], other=1)
+        with pytest.raises(RuntimeError, match="'List\\[int\\]' for argument 'sizes'"):
+            function(X, "wide")
+
+
+def test_a_tensor_subclass_comes_back_from_a_scripted_layer():
+    class Tagged(torch.Tensor):
+        pass
+
+    model = torch.jit.script(nn.Linear(8, 2))
+    expected = type(model(X.as_subclass(Tagged)))
+    with flopcore.counting(model) as run:
+        assert type(model(X.as_subclass(Tagged))) is expected
+    assert run.report.macs == 4 * 8 * 2
+
+
+def outer(x):
+    return torch.einsum("bi,bj->bij", x, x)
+
+
+def test_a_scripted_function_prices_an_einsum_whole():
+    expected = flopcore.count(Net(lambda _, x: outer(x)), X.shape).by_op
+    function = torch.jit.script(outer)
+    assert count_both(Net(lambda _, x: function(x)), X.shape).by_op == expected
