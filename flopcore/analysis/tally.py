@@ -12,7 +12,7 @@ from flopcore.analysis.other_tools import Prices
 from flopcore.results.data import Layer
 from flopcore.results.report import Report
 from flopcore.trace.cost import Cost
-from flopcore.trace.events import CallSite, Event, Trace
+from flopcore.trace.events import BACKWARD_START, CallSite, Event, Trace
 from flopcore.trace.layers import Node, Weight
 from flopcore.trace.operation import Operation
 from flopcore.tracing.gradients import reached
@@ -21,6 +21,7 @@ from flopcore.version import __version__
 # MACs and FLOPs. A list, because making a `Cost` at each addition would be slow.
 _Sum = list[int]
 _elements, _bytes = attrgetter("elements"), attrgetter("bytes")
+_NO_START = "The model returns no tensor that needs a gradient, so it has no backward pass."
 
 
 def tally(trace: Trace, name: str | None = None) -> Report:
@@ -40,11 +41,15 @@ def tally(trace: Trace, name: str | None = None) -> Report:
         _add_aliases(layers)
     root, rows = layers[trace.nodes[0]], tuple(ordered.values())
     skipped, doubts = skipped_params(trace)
+    trainable = sum(map(_elements, filter(attrgetter("trainable"), weights)))
+    starts = (it for event in trace.events if event.name == BACKWARD_START for it in event.reads)
+    if root.backward_flops == 0 and trainable and not any(it.gradient for it in starts):
+        doubts.append(_NO_START)
     return Report(
         macs=root.macs,
         flops=root.flops,
         params=root.params,
-        trainable_params=sum(map(_elements, filter(attrgetter("trainable"), weights))),
+        trainable_params=trainable,
         param_bytes=sum(map(_bytes, weights)),
         backward_macs=root.backward_macs,
         backward_flops=root.backward_flops,

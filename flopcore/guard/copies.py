@@ -10,8 +10,9 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
+from flopcore.trace.nested import EMPTY, slot_value
+
 SEQUENCES = list, set, deque, bytearray, array.array
-_EMPTY: Any = object()
 _flat = chain.from_iterable
 
 
@@ -91,7 +92,7 @@ class Copies:
 
 def keep_slots(slots: list[Any], owner: Any, copies: Copies) -> Iterable[Any]:
     """Remember an object's slots, and return their values."""
-    saved = {slot: _slot_value(slot, owner) for slot in slots}
+    saved = {slot: slot_value(slot, owner) for slot in slots}
     copies.steps.append(partial(_restore_slots, owner, saved))
     return saved.values()
 
@@ -99,13 +100,6 @@ def keep_slots(slots: list[Any], owner: Any, copies: Copies) -> Iterable[Any]:
 def same_objects(now: Collection[Any], saved: Collection[Any]) -> bool:
     """Return whether two containers yield the very same objects, in the same order."""
     return len(now) == len(saved) and all(map(is_, now, saved))
-
-
-def _slot_value(slot: Any, owner: Any) -> Any:
-    try:
-        return slot.__get__(owner)
-    except (AttributeError, ValueError):
-        return _EMPTY
 
 
 def _base(entries: Any) -> Any:
@@ -145,8 +139,8 @@ def _restore_items(container: Any, items: list[Any]) -> None:
 
 def _restore_slots(owner: Any, saved: dict[Any, Any]) -> None:
     for slot, value in saved.items():
-        if _slot_value(slot, owner) is not value:
-            slot.__delete__(owner) if value is _EMPTY else slot.__set__(owner, value)
+        if slot_value(slot, owner) is not value:
+            slot.__delete__(owner) if value is EMPTY else slot.__set__(owner, value)
 
 
 def _restore_class(kind: type, saved: dict[str, Any]) -> None:
@@ -156,5 +150,5 @@ def _restore_class(kind: type, saved: dict[str, Any]) -> None:
     for name in members.keys() - saved.keys():
         type.__delattr__(kind, name)
     for name, value in saved.items():
-        if members.get(name, _EMPTY) is not value:
+        if members.get(name, EMPTY) is not value:
             type.__setattr__(kind, name, value)

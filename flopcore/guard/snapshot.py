@@ -20,7 +20,6 @@ from types import (
     BuiltinMethodType,
     CellType,
     FunctionType,
-    MemberDescriptorType,
     MethodType,
     ModuleType,
 )
@@ -29,7 +28,7 @@ from typing import Any, NamedTuple
 from flopcore.guard.arrays import keep_arrays
 from flopcore.guard.copies import SEQUENCES, Copies, keep_slots
 from flopcore.guard.undo import Undo
-from flopcore.trace.nested import ATOMS, replace
+from flopcore.trace.nested import ATOMS, replace, slots_of
 
 _CONTAINERS = frozenset({dict, OrderedDict, list, set})
 # The parts of the standard library whose objects are plain data, or bases of the user's classes.
@@ -219,7 +218,7 @@ def _plan(kind: type, kinds: Kinds) -> _Plan:
         steps.append(_keep_items)
     elif issubclass(kind, (tuple, frozenset)):
         steps.append(lambda value, _: value)
-    if slots := _slots(kind):
+    if slots := slots_of(kind):
         steps.append(partial(keep_slots, slots))
     classes = _own_classes(kind, kinds.layer_type) if is_layer else []
     # A proxy's own `__getattribute__` could run any code.
@@ -284,11 +283,6 @@ def _own_classes(kind: type, layer_type: type) -> list[type]:
     """Return the classes of a layer that are not the framework's, whose attributes it may set."""
     others = {package_of(layer_type), *sys.stdlib_module_names} - {"__main__"}
     return [base for base in kind.__mro__ if package_of(base) not in others]
-
-
-def _slots(kind: type) -> list[Any]:
-    members = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
-    return [slot for slot in chain(*members) if isinstance(slot, MemberDescriptorType)]
 
 
 def _keep_entries(entries: Any, copies: Copies) -> Iterable[Any]:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from itertools import chain
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from flopcore.trace.tensors import Shape
@@ -12,10 +15,13 @@ from flopcore.trace.tensors import Shape
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), slice, type(...)})
 # Deeper than any real input, and a stop for containers that hold themselves.
 MAX_DEPTH = 12
+EMPTY: Any = object()
+# What these hold is no part of a value, and nor are a layer's weights.
+_CODE = type, FunctionType, MethodType, ModuleType
 
 
 def find(value: Any, wanted: type, *, in_objects: bool = False) -> list[Any]:
-    """Every `wanted` in `value`, in order. `in_objects` also looks at objects' attributes."""
+    """Every `wanted` in `value`, in order. `in_objects` also looks in objects and their slots."""
     found: list[Any] = []
     _collect((value,), wanted, in_objects, found, MAX_DEPTH)
     return found
@@ -36,8 +42,27 @@ def _collect(items: Any, wanted: type, in_objects: bool, found: list[Any], depth
         elif hasattr(item, "__dataclass_fields__") and not isinstance(item, type):
             values = [getattr(item, field.name, None) for field in dataclasses.fields(item)]
             _collect(values, wanted, in_objects, found, depth - 1)
-        elif in_objects and not callable(item):
-            _collect(getattr(item, "__dict__", {}).values(), wanted, True, found, depth // 2)
+        elif in_objects and not (isinstance(item, _CODE) or hasattr(type(item), "forward")):
+            _collect(_held_by(item), wanted, True, found, depth // 2)
+
+
+def _held_by(item: Any) -> list[Any]:
+    held = [*getattr(item, "__dict__", {}).values()]
+    held += [slot_value(slot, item) for slot in slots_of(type(item))]
+    return [*held, *item] if isinstance(item, (set, frozenset, deque)) else held
+
+
+def slots_of(kind: type) -> list[Any]:
+    members = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
+    return [slot for slot in chain(*members) if isinstance(slot, MemberDescriptorType)]
+
+
+def slot_value(slot: Any, owner: Any) -> Any:
+    """Return what a slot or a cell holds, or `EMPTY`."""
+    try:
+        return slot.__get__(owner)
+    except (AttributeError, ValueError):
+        return EMPTY
 
 
 def leaves(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:

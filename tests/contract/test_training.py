@@ -1,5 +1,7 @@
 """The backward pass follows which operands need a gradient. Each product here has 3·4·4 MACs."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,38 @@ def backward(kit, forward, frozen=""):
 )
 def test_frozen_layers(kit, frozen, expected):
     assert backward(kit, lambda s, x: s.c(s.b(s.a(x))), frozen) == expected
+
+
+class Slots:
+    __slots__ = ("__y", "unset")
+
+    def __init__(self, y):
+        self.__y = y
+
+
+class CallableBatch:
+    """Like the `Data` of a graph network."""
+
+    def __init__(self, y):
+        self.store = {"y": y}
+
+    def __call__(self):
+        return self.store
+
+
+@pytest.mark.parametrize("wrap", [Slots, CallableBatch, lambda y: deque([y]), lambda y: {y}])
+def test_gradients_start_inside_any_object(kit, wrap):
+    assert backward(kit, lambda s, x: wrap(s.c(s.b(s.a(x))))) == [1, 2, 2]
+    model = kit.net(lambda s, x: wrap(s.a(x)), a=kit.linear(4, 4, bias=False))
+    assert flopcore.estimate(model, (3, 4), training=True).memory.gradients == 4 * 16
+
+
+@pytest.mark.parametrize("wrap", [lambda y: None, lambda y: y.argmax(-1), lambda y: y.detach()])
+def test_a_model_that_returns_nothing_to_train_on_says_so(kit, wrap):
+    model = kit.net(lambda s, x: wrap(s.a(x)), a=kit.linear(4, 4))
+    report = count(model, (3, 4), training=True)
+    assert report.backward_macs == 0 and "no backward pass" in report.notes[0]
+    assert flopcore.count(model, (3, 4)).notes == []
 
 
 def test_a_detached_branch(kit):
