@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from flopcore.analysis.estimates.memory import largest_batch
+from flopcore.analysis.estimates.batches import Sample, largest_batch
 from flopcore.analysis.estimates.step import Setup, Step
 from flopcore.analysis.estimates.summing import estimate_of
 from flopcore.api.attempts import Runner
@@ -20,7 +21,8 @@ from flopcore.results.estimates.hardware import Hardware
 from flopcore.results.generation import Generation
 from flopcore.results.report import Report
 from flopcore.trace.errors import FlopcoreError
-from flopcore.trace.events import CallSite
+from flopcore.trace.events import CallSite, Trace
+from flopcore.trace.tensors import Role
 from flopcore.tracing.generation import Generator
 from flopcore.tracing.inputs import Inputs
 
@@ -28,8 +30,12 @@ _DERIVED = (
     "The model's backward pass could not run from shapes, so it is derived from the forward one."
 )
 _EXTRAPOLATED = (
-    "The model takes other steps at other batches, so the largest batch is only extrapolated. "
-    "Estimate at that batch to check it."
+    "The model's memory does not grow evenly with the batch, so the largest batch is only "
+    "extrapolated. Estimate at that batch to check it."
+)
+_FIXED = (
+    "An input inside a dataclass keeps its size at other batches, so the largest batch may be far "
+    "too high. Estimate other batches one by one."
 )
 _UNREGISTERED = (
     "The weights include {} of tensors that the model reads but has not registered. They get no "
@@ -43,6 +49,8 @@ _SEQUENCE_FIRST = (
     "The largest batch is of the input's first size, which {} takes as the length of a sequence. "
     "Estimate other batches one by one."
 )
+# The most that the copies of the user's own tensors may take, at a larger batch.
+_GIVEN_BYTES = 2**26
 _SHARDED = "With shards, the weights that FSDP gathers for the running layer come on top."
 
 
@@ -110,20 +118,32 @@ class Reruns:
                 break
         if step.memory.weights + step.memory.optimizer > most:
             return 0
-        runs = [(batch, step.changes, step.memory.peak)]
-        # A batch of one may take other steps, as many of its copies are views.
-        for other in [size for size in (2, 3) if size != batch][: 1 + (batch == 1)]:
-            run = self._run(inputs.with_batch(other) if inputs else Inputs(batch=other))
-            runs = [runs[-1], (other, run.changes, run.memory.peak)]
-            if alike := _signs(runs[0][1]) == _signs(runs[1][1]):
-                break
-        if not alike:
-            self.notes.append(_EXTRAPOLATED)
-        first, second = ((size, changes if alike else [peak]) for size, changes, peak in runs)
-        largest = largest_batch(first, second, most)
-        if largest is None:
-            return None
-        return max(largest, batch) if step.memory.peak <= most else min(largest, batch - 1)
+        adapter = self._runner.adapter
+        unit = adapter.prompts if isinstance(adapter, Generator) else 1
+
+        def run(units: int) -> Sample:
+            size = units * unit
+            other = self._run(inputs.with_batch(size) if inputs else Inputs(batch=size))
+            kept = any(shape[:1] == (batch,) for _, shape, _ in other.trace.inputs)
+            if kept and inputs and not inputs.batch_axes and _FIXED not in self.notes:
+                self.notes.append(_FIXED)
+            return Sample(units, other.levels)
+
+        search = partial(largest_batch, Sample(batch // unit, step.levels), cache(run), most)
+        try:
+            largest, sure = search(_reach(step.trace, batch) // unit)
+        except FlopcoreError:
+            # A model may have room for only so many, and flopcore makes up only so many ids.
+            largest, sure = search(0)
+        self.notes += [] if sure else [_EXTRAPOLATED]
+        return largest and largest * unit
+
+
+def _reach(trace: Trace, batch: int) -> int:
+    """Return the largest batch at which a run takes next to no memory."""
+    reads = (tensor for event in trace.events for tensor in event.reads)
+    given = {it.storage: it.bytes for it in reads if it.storage.role is Role.INPUT}
+    return _GIVEN_BYTES * batch // (sum(given.values()) or 1) if trace.settings.shapes_only else 0
 
 
 def _takes_sequence_first(site: CallSite, size: int) -> bool:
@@ -132,7 +152,3 @@ def _takes_sequence_first(site: CallSite, size: int) -> bool:
     says_so = own.get("batch_first") is False or own.get("time_major") is True
     shape = next(iter(site.input_shapes), ())
     return says_so and len(shape) == 3 and shape[0] == size != shape[1]
-
-
-def _signs(changes: list[int]) -> list[bool]:
-    return [change > 0 for change in changes]

@@ -26,6 +26,8 @@ class Generator(ModelAdapter):
     """An adapter whose `run` is a whole greedy generation."""
 
     plan: Plan
+    # How many prompts were given. Every batch is a multiple of that.
+    prompts: int
     # The batch of the run that is going on, and whether that run may skip steps.
     batch: int
     may_jump: bool
@@ -47,17 +49,17 @@ class Generator(ModelAdapter):
 
     def use_prompt(self, inputs: Inputs, text: Shape) -> None:
         """Generate from the plan's batch of these inputs, whose text has this shape."""
-        self._given, (self._prompts, tokens) = inputs, text
-        self.plan = Plan(tokens, self.plan.new_tokens, self.plan.batch * self._prompts)
+        self._given, (self.prompts, tokens) = inputs, text
+        self.plan = Plan(tokens, self.plan.new_tokens, self.plan.batch * self.prompts)
 
     def entry_point(self) -> None:
         return None
 
     def run(self, inputs: Inputs, recorder: Recorder, undo: Undo) -> None:
         self.batch = inputs.batch or self.plan.batch
-        times, left = divmod(self.batch, self._prompts)
+        times, left = divmod(self.batch, self.prompts)
         if left:
-            raise InputError(f"A batch must be a multiple of the {self._prompts} prompts given.")
+            raise InputError(f"A batch must be a multiple of the {self.prompts} prompts given.")
         given = self._given.kwargs
         prompt = Inputs((), {name: self._batched(it, times) for name, it in given.items()})
         try:

@@ -1,5 +1,7 @@
 """Figures that follow from the shapes by hand, alike in both frameworks."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -195,6 +197,64 @@ def test_the_largest_batch_fits_and_the_next_does_not(kit, build, batch, trainin
     largest = at(batch).max_batch
     assert at(largest).memory.peak <= 0.9 * 10**7 < at(largest + 1).memory.peak
     assert (at(largest).fits, at(largest + 1).fits) == (True, False)
+
+
+def triplets(kit):
+    def forward(x):
+        scores = x @ x.t()
+        return scores.unsqueeze(2) - scores.unsqueeze(1)
+
+    return kit.function(forward)
+
+
+def neighbours(kit):
+    """Its largest tensor has one row fewer than the batch."""
+    return kit.net(lambda self, x: self.fc(x[1:] - x[:-1]), fc=kit.linear(D, 300))
+
+
+def padded(kit):
+    def forward(self, x):
+        return self.fc(x[:1].expand([-(-x.shape[0] // 8) * 8, D]) * 2)
+
+    return kit.net(forward, fc=kit.linear(D, 300))
+
+
+@pytest.mark.parametrize("build", [triplets, neighbours, padded])
+@pytest.mark.parametrize("batch", [2, 8])
+def test_the_largest_batch_where_memory_is_not_in_proportion(kit, build, batch):
+    def at(size):
+        return estimate(build(kit), (size, D), hardware=Hardware(memory=10**7))
+
+    result = at(batch)
+    assert (at(result.max_batch).fits, at(result.max_batch + 1).fits) == (True, False)
+    assert result.notes == []
+
+
+def test_a_real_run_is_checked_only_at_small_batches(kit):
+    def at(model):
+        model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[0]))
+        return estimate(model, (8, D), mode="real", hardware=Hardware(memory=10**7))
+
+    seen = []
+    expected = estimate(pairs(kit), (8, D), hardware=Hardware(memory=10**7)).max_batch
+    assert (at(pairs(kit)).max_batch, at(pairs(kit)).notes) == (expected, [])
+    assert "extrapolated" in at(triplets(kit)).notes[0]
+    assert max(seen) == 8
+
+
+def test_a_model_with_room_for_a_few_keeps_its_largest_batch(kit):
+    def forward(x):
+        assert x.shape[0] <= 8
+        return x * 2
+
+    result = estimate(kit.function(forward), (8, D), hardware=Hardware(memory=10**7))
+    assert (result.max_batch, result.notes) == (int(0.9 * 10**7) // (2 * 4 * D), [])
+
+
+def test_an_input_that_keeps_its_batch_gets_a_note(kit):
+    extra = dataclasses.make_dataclass("Extra", ["y"])(kit.ones(4, D))
+    model = kit.net(lambda _, x, extra: x.sum() + extra.y * 2)
+    assert "dataclass" in estimate(model, (4, D), args=(extra,), hardware="t4").notes[0]
 
 
 def test_no_batch_fits_if_the_weights_do_not(kit):

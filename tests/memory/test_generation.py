@@ -75,6 +75,13 @@ def test_the_largest_batch_fits_and_the_next_does_not(batch):
     assert (at(largest).fits, at(largest + 1).fits) == (True, False)
 
 
+def test_the_largest_batch_of_several_prompts_is_a_multiple_of_them():
+    model, options = tiny("LlamaForCausalLM"), {"new_tokens": 3, "hardware": Hardware(memory=10**7)}
+    one = estimate_generation(model, prompt=8, **options).max_batch
+    four = estimate_generation(model, prompt={"input_ids": (4, 8)}, **options)
+    assert (four.max_batch, four.notes) == (one // 4 * 4, [])
+
+
 @pytest.mark.parametrize("kv_dtype", ["float7", "int64", "bool", 8, ["float16"]])
 def test_a_cache_type_that_makes_no_sense_is_refused(kv_dtype):
     with pytest.raises(InputError, match="kv_dtype"):

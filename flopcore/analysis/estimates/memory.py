@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
-from math import isqrt
 
 from flopcore.analysis.estimates.timeline import Timeline
 from flopcore.trace.events import BACKWARD_START, CallSite, Change, Event
@@ -17,8 +16,6 @@ from flopcore.trace.tensors import Storage
 class Usage:
     # The bytes held after each storage is taken.
     levels: list[int]
-    # The bytes that are taken, or given back if negative, in order.
-    changes: list[int]
     # The position in `levels` at which the backward pass starts, if there is one.
     turn: int | None
     # For each layer, the activations of all that runs inside it.
@@ -39,7 +36,7 @@ def usage_of(
     """Follow a timeline. `layers_of` gives the layers whose figures a call's work joins."""
     made_in: dict[Storage, CallSite] = {}
     level, levels, turn, top = 0, list[int](), None, (0, 0)
-    held, most, changes = defaultdict[Node, int](int), defaultdict[Node, int](int), []
+    held, most = defaultdict[Node, int](int), defaultdict[Node, int](int)
     for position, item in enumerate(timeline):
         if isinstance(item, Event):
             if item.name == BACKWARD_START:
@@ -48,7 +45,6 @@ def usage_of(
         storage, sign = item.storage, item.sign
         site = made_in.setdefault(storage, item.site)
         level += (change := sign * size(storage))
-        changes.append(change)
         if sign > 0:
             levels.append(level)
             top = (level, position) if level > top[0] else top
@@ -58,7 +54,7 @@ def usage_of(
                 most[node] = now
     at_peak = timeline[top[1]].site.node if top[0] else None
     holders = _holders(timeline[: top[1] + 1], made_in, size)
-    return Usage(levels, changes, turn, Counter(most), at_peak, holders)
+    return Usage(levels, turn, Counter(most), at_peak, holders)
 
 
 def _holders(
@@ -70,29 +66,3 @@ def _holders(
         if isinstance(item, Change):
             held[made_in[item.storage].node] += item.sign * size(item.storage)
     return +held
-
-
-def largest_batch(
-    first: tuple[int, Sequence[int]], second: tuple[int, Sequence[int]], most: int
-) -> int | None:
-    """Return the largest batch that stays within `most` bytes, given a run's changes at two.
-
-    A storage grows in a straight line, or with the square of the batch if it outgrows that, as the
-    scores of all pairs do. The peak may move as they grow, so each moment sets a limit of its own.
-    """
-    (small, low), (large, high) = sorted([first, second])
-    # The bytes held are (a b² + c b + d) / scale at a batch of b, which keeps to whole numbers.
-    scale, a, c, d, limits = large**2 - small**2, 0, 0, 0, []
-    for one, other in zip(low, high, strict=True):
-        if one and abs(other) * small > abs(one) * large:
-            a, d = a + other - one, d + one * scale - (other - one) * small**2
-        else:
-            slope = (other - one) * (small + large)
-            c, d = c + slope, d + one * scale - slope * small
-        if (room := most * scale - d) < a + c:
-            return 0
-        if a > 0:
-            limits.append((isqrt(c * c + 4 * a * room) - c) // (2 * a))
-        elif c > 0:
-            limits.append(room // c)
-    return min(limits, default=None)

@@ -116,11 +116,6 @@ class Step:
         base = self.memory.peak - self.usage.peak
         return [base + level for level in (0, *self.usage.levels)]
 
-    @property
-    def changes(self) -> list[int]:
-        """The bytes at the start, and then those that are taken or given back."""
-        return [self.memory.peak - self.usage.peak, *self.usage.changes]
-
     def kernels(self) -> list[tuple[list[Kernel], int]]:
         """Return the kernels of each pass, with how many passes it stands for."""
         passes = [
