@@ -9,7 +9,7 @@ from torch.ao import quantization
 from torch.utils.checkpoint import checkpoint
 
 import flopcore
-from tests.torch_adapter.helpers import Function, count_both
+from tests.torch_adapter.helpers import Function, Net, count_both
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:.*(deprecated|reduce_range)"
@@ -93,6 +93,16 @@ def test_the_profiler_knows_the_layers_inside_a_block():
 def test_frozen_script_keeps_its_weights():
     report = count_both(torch.jit.freeze(torch.jit.script(nn.Linear(6, 4).eval())), (3, 6))
     assert (report.macs, report.params) == (72, 28)
+
+
+@pytest.mark.parametrize(("kind", "gates"), [(nn.LSTM, 4), (nn.GRU, 3), (nn.RNN, 1)])
+def test_frozen_script_keeps_its_recurrent_weights_and_says_what_it_counts(kind, gates):
+    model = Net(lambda self, x: self.rnn(x)[0], rnn=kind(8, 6)).eval()
+    report = flopcore.count(
+        torch.jit.freeze(torch.jit.trace(model, torch.ones(5, 2, 8))), (5, 2, 8)
+    )
+    assert report.params == gates * 6 * (8 + 6 + 2)
+    assert "frozen" in report.notes[0]
 
 
 def test_scripted_state_is_restored():

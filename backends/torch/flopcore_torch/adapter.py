@@ -41,7 +41,7 @@ from flopcore_torch.internals import (
 )
 from flopcore_torch.model import distributed, process, wrappers
 from flopcore_torch.model.packed import HOLDERS, bypass_unquantised
-from flopcore_torch.model.scripted import hidden_kernels
+from flopcore_torch.model.scripted import FROZEN_NOTE, hidden_kernels, is_frozen
 from flopcore_torch.model.state import State
 from flopcore_torch.model.twins import twins_of, weight_stand_in
 from flopcore_torch.model.weights import measured, own_weights
@@ -214,6 +214,8 @@ class ModuleAdapter(LiveAdapter):
         if guard is None:
             undo.add(watcher.finish)
         for node in self.nodes_of(torch.jit.ScriptModule):
+            if is_frozen(node.layer):
+                recorder.note(FROZEN_NOTE)
             if node not in recorder.rules.layers:
                 for name in hidden_kernels(node.layer):
                     recorder.add_unseen(name, node)

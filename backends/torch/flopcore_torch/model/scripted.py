@@ -9,12 +9,20 @@ import torch
 
 from flopcore_torch.internals import has_script_method
 
+FROZEN_NOTE = (
+    "A frozen module does not say which of its constants were parameters. All its floating-point "
+    "tensors count as such, buffers too, and those that freezing has folded or merged do not."
+)
+
 
 def frozen_constants(module: Any) -> list[Any]:
     """Return the weights, packed or not, that `torch.jit.freeze` has turned into constants."""
-    if not _is_frozen(module):
+    if not is_frozen(module):
         return []
-    values = [node.output().toIValue() for node in module.graph.findAllNodes("prim::Constant")]
+    constants = [node.output().toIValue() for node in module.graph.findAllNodes("prim::Constant")]
+    # A recurrent layer's are in a list.
+    listed = (one for it in constants for one in (it if isinstance(it, (list, tuple)) else [it]))
+    values = {id(one): one for one in listed}.values()
     return [
         value
         for value in values
@@ -25,9 +33,9 @@ def frozen_constants(module: Any) -> list[Any]:
 
 def hidden_kernels(module: Any) -> list[str]:
     """Return the oneDNN calls that `optimize_for_inference` has made, which no capture sees."""
-    text = str(module.graph) if _is_frozen(module) else ""
+    text = str(module.graph) if is_frozen(module) else ""
     return sorted(set(re.findall(r"prim::(?:mkldnn_|MKLDNN)\w+", text)))
 
 
-def _is_frozen(module: Any) -> bool:
+def is_frozen(module: Any) -> bool:
     return not hasattr(module, "training") and has_script_method(module, "forward")
