@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flopcore.cli import values
+from flopcore.cli.destination import destination
 from flopcore.cli.status import BUDGETS
 from flopcore.cli.sweeps import expand
-from flopcore.output.files import as_path
 from flopcore.output.formats import FORMATS, format_of
 from flopcore.sources.building import did_you_mean
-from flopcore.sources.names import is_code
 from flopcore.trace.errors import InputError
 from flopcore.tracing.inputs import Inputs, InputSpec
 from flopcore.version import __version__
@@ -236,11 +235,8 @@ def _checked(options: Namespace) -> Namespace:
     )
     options.dtype = _dtype(options.dtype or [], [name for name, _ in shapes])
     options.set = dict(options.set or ())
-    options.output = None if options.output in (None, "-") else _destination(options.output)
-    for name in options.models if options.output else ():
-        file = name.rpartition(":")[0] if is_code(name) else name
-        if os.path.realpath(as_path(file)) == os.path.realpath(options.output):
-            raise InputError(f"-o would overwrite {file}, which is one of the models.")
+    to_file = options.output not in (None, "-")
+    options.output = destination(options.output, options.models) if to_file else None
     if not options.format:
         options.format = _format(options.output) if options.output else "text"
     return options
@@ -296,16 +292,6 @@ def _dtype(dtypes: Sequence[tuple[str, str]], inputs: Sequence[str]) -> Any:
         return plain
     # `count` takes the positional inputs first.
     return [plain[index] for index in sorted(range(len(plain)), key=lambda at: bool(inputs[at]))]
-
-
-def _destination(text: str) -> Path:
-    """Returns the output path, checked now so that a bad one does not fail after a long count."""
-    path = as_path(text)
-    if os.path.isdir(path) or text.endswith(("/", os.sep)):
-        raise InputError(f"Cannot write {text!r}: -o takes a file, not a folder.")
-    if not os.path.isdir(path.parent):
-        raise InputError(f"Cannot write {text}: its folder does not exist.")
-    return path.absolute()
 
 
 def _format(path: Path) -> str:

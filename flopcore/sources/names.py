@@ -32,7 +32,7 @@ _OTHER_SPELLINGS = {
 }  # fmt: skip
 _HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/", re.IGNORECASE)
 HUB_FILES = "config.json", "model_index.json"
-_WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pdparams", ".pdiparams")
+WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pdparams", ".pdiparams")
 _PRECISIONS = {"float16", "bfloat16", "float32", "float64"}
 _FORMS = (
     "A model's name is torchvision:NAME, timm:NAME, paddle:NAME, hf:ORG/NAME, "
@@ -162,7 +162,7 @@ def _not_a_model(name: str, path: Path) -> str:
         return f"{name} is not an exported model. If it is a saved report, use flopcore.load."
     if suffix in (".html", ".htm", ".csv", ".md", ".tex", ".txt"):
         return f"{name} is not a model, and a report can be read back only from JSON."
-    if suffix in _WEIGHT_FILES:
+    if suffix in WEIGHT_FILES:
         return (
             f"{name} is a checkpoint, which flopcore does not open. Name the code that builds "
             f"the model, as path/file.py:name, or an exported model."
@@ -174,7 +174,7 @@ def _unknown(name: str, path: Path) -> str:
     """Returns the error message for an unknown name, with a suggestion if there is one."""
     if hint := _prefix_hint(name):
         return f"Unknown model {name!r}.{hint}"
-    if _looks_exported(path) or path.suffix.lower() in (".py", *_WEIGHT_FILES):
+    if _looks_exported(path) or path.suffix.lower() in (".py", *WEIGHT_FILES):
         return f"There is no file {name}."
     if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*){1,2}", name):
         return f"There is no file or folder {name}. For a model on the hub, write hf:{name}"

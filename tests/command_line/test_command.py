@@ -235,3 +235,62 @@ def test_progress_shows_on_a_terminal_and_is_wiped(run, monkeypatch):
 def test_version_and_help(run):
     assert run("--version") == (0, f"flopcore {flopcore.__version__}\n", "")
     assert "--new-tokens" in run("count", "--help").out
+
+
+MODEL_FILES = {
+    "paddle/inference.json": "{}",
+    "paddle/inference.pdiparams": "weights",
+    "saved/net.json": '{"base_code":{}}',
+    "llama/config.json": "{}",
+    "llama/model.safetensors.index.json": "{}",
+    "pipe/model_index.json": "{}",
+    "pipe/unet/config.json": "{}",
+    "package/net.py": "code",
+    "net.onnx.data": "weights",
+    "tiny.json": "{}",
+    "blobs/a1": "{}",
+}
+
+
+@pytest.mark.parametrize(
+    ("words", "output"),
+    [
+        ("count paddle/inference", "paddle/inference.json"),
+        ("estimate paddle", "paddle/inference.json"),
+        ("count paddle", "paddle/inference.pdiparams"),
+        ("compare @mlp saved/net", "saved/net.json"),
+        ("count saved", "saved/net.json"),
+        ("count hf:llama/config.json", "llama/config.json"),
+        ("count hf:llama", "llama/config.json"),
+        ("count hf:llama", "llama/model.safetensors.index.json"),
+        ("count hf:llama", "link.json"),
+        ("count hf:tiny.json", "tiny.json"),
+        ("count hf:pipe/unet", "pipe/model_index.json"),
+        ("count hf:pipe --set subfolder=unet", "pipe/unet/config.json"),
+        ("count hf:pipe/vae", "blobs/a1"),
+        ("count hf:pipe --set subfolder=vae", "blobs/a1"),
+        ("count package.net:build", "package/net.py"),
+        ("count @mlp --rules package/net.py:RULES", "package/net.py"),
+        ("count net.onnx", "net.onnx.data"),
+    ],
+)
+def test_no_file_of_a_model_is_overwritten(run, folder, words, output):
+    for name, text in MODEL_FILES.items():
+        folder(name, text)
+    os.mkdir("pipe/vae")
+    os.symlink("../../blobs/a1", "pipe/vae/config.json")
+    os.symlink("llama/config.json", "link.json")
+    status, _, err = run(*words.split(), "-o", output, *JSON)
+    assert (status, "would overwrite" in err) == (2, True)
+    assert {name: Path(name).read_text() for name in MODEL_FILES} == MODEL_FILES
+
+
+@pytest.mark.parametrize("output", ["report.json", "report.txt", "cost_config.json", "cost.out"])
+def test_a_report_beside_a_model_is_written_and_overwritten(run, folder, output):
+    folder("model/net.py", "from tests.command_line.nets import mlp")
+    folder("model/config.json", "{}")
+    format = "json" if output.endswith("json") else "text"
+    for rows in 1, 3:
+        words = "--shape", f"{rows},4", "-o", f"model/{output}", "--format", format
+        assert run("count", "model/net.py:mlp", *words).status == 0
+        assert str(rows * MACS) in Path("model", output).read_text(encoding="utf-8")
