@@ -26,6 +26,7 @@ def unpriced():
 def result(request):
     if request.param == "generation":
         options = {"prompt": 4, "new_tokens": 3, "hardware": "l4", "kv_dtype": "int8"}
+        options |= {"shards": 2}
         return flopcore.estimate_generation(tiny("LlamaForCausalLM"), **options)
     options = {"training": True, "hardware": "t4", "autocast": "float16", "shards": 2}
     return flopcore.estimate(network(), SHAPE, **options if request.param == "training" else {})
@@ -54,6 +55,14 @@ def test_it_loads_back(result, tmp_path):
     for twin in flopcore.load(path), pickle.loads(pickle.dumps(result)), copy.deepcopy(result):
         assert (twin.memory, twin.layers) == (result.memory, result.layers)
         assert (twin.to_dict(), str(twin)) == (result.to_dict(), str(result))
+
+
+@pytest.mark.parametrize("suffix", ["txt", "md", "csv", "tex", "html", "json"])
+def test_a_loaded_one_saves_as_the_original(result, tmp_path, suffix):
+    result.save(path := tmp_path / "estimate.json")
+    flopcore.load(path).save(second := tmp_path / f"second.{suffix}")
+    result.save(first := tmp_path / f"first.{suffix}")
+    assert second.read_bytes() == first.read_bytes()
 
 
 def test_a_file_without_the_kinds_of_operation_still_loads(result, tmp_path):

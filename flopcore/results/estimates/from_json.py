@@ -25,7 +25,8 @@ from flopcore.trace.errors import InputError
 
 
 def read_estimate(data: Any) -> Estimate:
-    setup = {name: optional(read_text) for name in ("optimizer", "autocast", "kv_dtype")}
+    text = optional(read_text)
+    setup = {"optimizer": text, "autocast": text, "shards": read_int, "kv_dtype": text}
     estimate = Estimate(
         report=read_key(data, "report", _read_count),
         memory=read_key(data, "memory", _read_memory),
@@ -34,7 +35,7 @@ def read_estimate(data: Any) -> Estimate:
         fits=read_key(data, "fits", optional(read_bool)),
         max_batch=read_key(data, "max_batch", optional(read_int)),
         _hardware=read_key(data, "hardware", optional(_read_hardware)),
-        _setup={key: read_key(data, key, it) for key, it in (setup | {"shards": read_int}).items()},
+        _setup={key: read_key(data, key, it) for key, it in setup.items()},
         _peak=read_key(data, "peak", _read_peak),
         _kinds=read_key(data, "kinds", list_of(_read_kind)) if "kinds" in data else (),
         _notes=list(read_key(data, "notes", list_of(read_text))),
@@ -103,7 +104,8 @@ def _read_hardware(data: Any) -> Hardware:
         raise DamagedData(str(error).rstrip(".")) from None
 
 
-def _read_number(value: Any) -> float | None:
+def _read_number(value: Any) -> Any:
+    """Returns it in the type that it was saved in, so that 0 is not saved again as 0.0."""
     is_number = type(value) in (int, float) and 0 <= value < 1e300 and math.isfinite(value)
     expect(value is None or is_number, "a number", value)
-    return None if value is None else float(value)
+    return value
