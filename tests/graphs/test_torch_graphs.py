@@ -10,6 +10,7 @@ import zipfile
 import pytest
 import torch
 from torch import nn
+from torch._higher_order_ops.scan import scan
 from torch.export import Dim, export
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -321,3 +322,28 @@ def test_a_damaged_file_is_an_input_error(forms, tmp_path, capfd):
     path.unlink()
     refused("No such file")
     assert capfd.readouterr() == ("", "")
+
+
+class Scanning(nn.Module):
+    def __init__(self, steps):
+        super().__init__()
+        self.steps, self.cell, self.head = steps, nn.Linear(4, 4), nn.Linear(4, 2)
+
+    def forward(self, x):
+        def step(state, row):
+            state = self.cell(state) + row
+            return state, state.clone()
+
+        return self.head(scan(step, x[0].clone(), x[: self.steps])[1])
+
+
+def test_a_scan_counts_every_trip():
+    model, shape = Scanning(5), (5, 3, 4)
+    for form in model, export(model, (torch.ones(shape),)):
+        report = flopcore.count(form, shape, strict=True)
+        assert (report.macs, report["cell"].calls) == (5 * 3 * (16 + 8), 5)
+
+
+def test_a_scan_without_trips_gives_empty_results():
+    report = flopcore.count(Scanning(0), (5, 3, 4), strict=True)
+    assert report["head"].output_shapes == ((0, 3, 2),)

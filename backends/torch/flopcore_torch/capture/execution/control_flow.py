@@ -23,6 +23,23 @@ def _map(body: Any, mapped: Sequence[Any], fixed: Sequence[Any]) -> Any:
     return tuple(map(torch.stack, zip(*rows, strict=True)))
 
 
+def _scan(
+    body: Any, carried: Sequence[Any], scanned: Sequence[Any], fixed: Sequence[Any], **_: Any
+) -> Any:
+    rows, kept = [], len(carried)
+    if not len(scanned[0]):
+        # PyTorch too makes one trip, to learn the results' shapes.
+        blank = [one.new_zeros(1, *one.shape[1:]) for one in scanned]
+        results = _scan(body, carried, blank, fixed)[kept:]
+        return *carried, *(None if one is None else one[:0] for one in results)
+    for row in zip(*scanned, strict=True):
+        results = body(*carried, *row, *fixed)
+        carried = results[:kept]
+        rows.append(results[kept:])
+    columns = zip(*rows, strict=True)
+    return *carried, *(None if one[0] is None else torch.stack(one) for one in columns)
+
+
 def _with_grad(enabled: bool, body: Any, *args: Any) -> Any:
     with torch.set_grad_enabled(enabled):
         return body(*args)
@@ -39,6 +56,7 @@ PLAIN_FORMS: dict[str, Callable[..., Any]] = {
     "higher_order::cond": _cond,
     "higher_order::while_loop": _while_loop,
     "higher_order::map_impl": _map,
+    "higher_order::scan": _scan,
     "higher_order::wrap_with_set_grad_enabled": _with_grad,
     "higher_order::wrap_with_autocast": _with_autocast,
 }
