@@ -66,6 +66,8 @@ class Layers:
     ) -> None:  # fmt: skip
         self.scopes = scopes
         self.weights = weights
+        # The layers of which what looks like one call may be several.
+        self.unsure: set[Node] = set()
         layers = _tree({**dict.fromkeys(scopes.values(), ()), **used}, root_type, class_named)
         self.nodes = walk(layers[()], lambda layer: layer.children, lambda layer: layer.type)
         by_layer = {id(node.layer): node for node in self.nodes}

@@ -17,6 +17,11 @@ _MULTIPLIED = (
     "A loop is too long to follow. Its arithmetic is multiplied out, but its traffic and what it "
     "keeps in memory are those of its first trips, and so are too low."
 )
+_MORE_CALLS = "calls that the file does not tell apart"
+_RULED_ONCE = (
+    "The file does not show whether {} repeats its own steps or is called several times in a row. "
+    "Its rule was applied as for one call. Rules for the layers inside it avoid the doubt."
+)
 
 
 class Recording:
@@ -53,10 +58,14 @@ class Recording:
             self._recorder.start_backward(self._all(outputs))
 
     def enter(self, scope: Scope, inputs: list[Any]) -> None:
+        recorder = self._recorder
         node, gradients = self._layers.node_of[scope], len(needing_gradients(inputs))
-        if node in self._recorder.rules.layers:
+        if node in recorder.rules.layers:
             gradients += self._layers.is_trainable(node)
-        self._entered.append(self._recorder.enter(node, shapes_in(inputs), gradients))
+        if node in self._layers.unsure and recorder.rules.layers.get(node) and recorder.pricing:
+            recorder.add_unseen(_MORE_CALLS, node)
+            recorder.note(_RULED_ONCE.format(node.name))
+        self._entered.append(recorder.enter(node, shapes_in(inputs), gradients))
 
     def leave(self, outputs: list[Any], error: BaseException | None = None) -> None:
         if self._entered.pop():

@@ -38,6 +38,13 @@ class Stored(NamedTuple):
     packed: int | None = None
 
 
+class Line(NamedTuple):
+    """A line of the model's code."""
+
+    number: int
+    text: str
+
+
 class Origin(NamedTuple):
     """What an exporter has noted of the layer that an operator came from."""
 
@@ -48,6 +55,10 @@ class Origin(NamedTuple):
     # The path and the qualified class name of each layer that was running.
     paths: list[str]
     classes: list[str]
+    # The line that each `forward` was at, outermost first.
+    lines: tuple[Line, ...] = ()
+    # The name of the model's step that it is a part of, and that step's operator.
+    step: tuple[str, str] = ("", "")
 
 
 @dataclass(eq=False)

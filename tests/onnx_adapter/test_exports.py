@@ -150,3 +150,93 @@ def test_zoo_sample(zoo, name, tmp_path, monkeypatch):
     monkeypatch.setattr(exports, "FOLDER", tmp_path)
     outcome = judge(load_zoo(zoo), name)
     assert (outcome.status, outcome.note) == ("exact", "")
+
+
+class OneLine(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.fc(x).relu()
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(3, 3, 1), nn.BatchNorm1d(3)
+
+    def forward(self, x):
+        y = self.norm(self.conv(x))
+        return x + y
+
+
+class Assigning(OneLine):
+    def forward(self, x):
+        x = self.fc(x).tanh()
+        return x  # noqa: RET504 - so that no step is on this line
+
+
+class Looping(OneLine):
+    def forward(self, x):
+        return self.twice(self.fc(x).sin())
+
+    def twice(self, x):
+        for _ in range(2):
+            x = self.fc(x).sin()
+        return x
+
+
+class Wrapping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = Looping()
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+class Repeating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.line, self.residual, self.act = OneLine(), Residual(), nn.Sigmoid()
+        self.assigning, self.wrapping = Assigning(), Wrapping()
+
+    def forward(self, x):
+        for layer, times in (self.line, 6), (self.residual, 3), (self.act, 2):
+            for _ in range(times):
+                x = layer(x)
+        x = self.assigning(x)
+        return self.wrapping(self.assigning(x))
+
+
+@pytest.fixture(scope="module")
+def repeating():
+    return torch.onnx.export(Repeating().eval(), torch.rand(2, 3, 3), dynamo=True).model_proto
+
+
+def one_mac(call):
+    return flopcore.Cost(1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "calls"),
+    [
+        (OneLine, "line", 6),
+        (Residual, "residual", 3),
+        (nn.Sigmoid, "act", 2),
+        (Assigning, "assigning", 2),
+    ],
+)
+def test_calls_in_a_row_are_told_apart(repeating, kind, name, calls):
+    report = flopcore.count(repeating, rules={kind: one_mac}, ignore=["wrapping"], strict=True)
+    assert (report[name].calls, report[name].macs, report.notes) == (calls, calls, [])
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Looping, "wrapping.inner"), (Wrapping, "wrapping")])
+def test_a_rule_for_calls_that_cannot_be_told_apart_is_reported(repeating, kind, name):
+    with pytest.warns(flopcore.IncompleteCountWarning, match="does not tell apart"):
+        report = flopcore.count(repeating, rules={kind: one_mac})
+    assert (report[name].macs, *report.uncounted.values()) == (1, [name])
+    inside = flopcore.count(repeating, rules={nn.Linear: one_mac}, strict=True)
+    assert inside[name].macs == 3

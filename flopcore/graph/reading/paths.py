@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from flopcore.graph.layers import Label, Scope
 from flopcore.graph.stored import Origin
@@ -75,6 +75,13 @@ def scope_at(path: str, call: str = "") -> Scope:
     """Returns the scope of a dotted path. `call` tells the calls of its layer apart."""
     names = _split(path)
     return tuple(Label(call * (at == len(names)), it, "", True) for at, it in enumerate(names, 1))
+
+
+def numbered(scope: Scope, calls: Mapping[str, int]) -> Scope:
+    """Returns the scope in other calls of its layers, whose numbers are given by path."""
+    numbers = (calls.get(".".join(_path(scope[:at]))) for at in range(1, len(scope) + 1))
+    pairs = zip(scope, numbers, strict=True)
+    return tuple(it._replace(key=f"{it.key}@{number}") if number else it for it, number in pairs)
 
 
 def within(outer: Scope, scope: Scope) -> Scope:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from flopcore.graph.layers import Label, Layers, Scope
-from flopcore.graph.reading.paths import Paths, scope_at, within
+from flopcore.graph.reading.paths import Paths, numbered, scope_at, within
+from flopcore.graph.reading.repeats import Repeats
 from flopcore.graph.stored import Block, Graph, Op, Origin, Stored
 
 
@@ -29,6 +30,7 @@ class Placing:
         self._paths = Paths({it.name.rpartition(".")[0] for it in graph.stored.values()})
         self._scopes: dict[Op, Scope] = {}
         self._uses: Counter[int] = Counter()
+        self._repeats = Repeats(graph, used)
         self._label(graph, ())
 
     def layers(self, weights: Mapping[int, Stored]) -> Layers:
@@ -38,7 +40,9 @@ class Placing:
         used: dict[Scope, list[int]] = defaultdict(list)
         for op, numbers in self._used.items():
             used[scopes[op]] += numbers
-        return Layers(scopes, used, weights, paths.root_type("Model"), paths.class_named)
+        layers = Layers(scopes, used, weights, paths.root_type("Model"), paths.class_named)
+        layers.unsure = {node for node in layers.nodes if node.name in self._repeats.unsure}
+        return layers
 
     def _label(self, block: Block, outer: Scope) -> None:
         # Exporters leave some of a layer's steps unnamed. They stay with the last that has a name.
@@ -50,19 +54,24 @@ class Placing:
                 around = within(around, _made_up(caller) if called is None else called)
             stated = self._paths.stated(op.origins[-1]) if op.origins else None
             if op.origins and (stated is not None or around != before):
-                running, before = within(around, stated or ()), around
+                running, before = within(around, self._in_call(op, stated or ())), around
             self._scopes[op] = running
             if op in self._owners:
                 self._place(op, self._owners[op], around, stated is not None)
             for inner in op.blocks:
                 self._label(inner, self._scopes[op])
 
+    def _in_call(self, op: Op, scope: Scope) -> Scope:
+        calls = self._repeats.calls.get(op)
+        return numbered(scope, calls) if calls else scope
+
     def _place(self, op: Op, owner: Owner, around: Scope, stated: bool) -> None:
         if not stated and (route := self._biases.get(op)):
             self._scopes |= dict.fromkeys([*route, op], self._scopes[route[0]])
         elif owner.path and (owner.overrules or not stated):
             self._uses[weight := self._used[op][0]] += 1
-            self._scopes[op] = within(around, scope_at(owner.path, str(self._uses[weight])))
+            scope = scope_at(owner.path, str(self._uses[weight]))
+            self._scopes[op] = within(around, self._in_call(op, scope))
         elif not stated:
             self._scopes[op] = around + _made_up(op.origins[-1])
         self._paths.guess_type(self._scopes[op], op.origins[-1].operator)

@@ -5,13 +5,14 @@ from typing import Any
 
 from flopcore.graph.layers import Layers
 from flopcore.graph.reading.placing import Owner, Placing
-from flopcore.graph.stored import Graph, Origin
+from flopcore.graph.stored import Graph, Line, Origin
 from flopcore.graph.tables.weights import NAMED
 from flopcore_onnx.graphs.weights import Weights
 
 _CONTRACTION = re.compile("Conv|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN|MoE")
 _LAYERS = "pkg.torch.onnx.name_scopes", "pkg.torch.onnx.class_hierarchy"
 _QUOTED = re.compile(r"'([^']*)'")
+_FRAME = re.compile(r", line (\d{1,9}), in forward$(?:\n    (.*))?", re.MULTILINE)
 
 
 def origin_of(node: Any) -> Origin:
@@ -20,9 +21,16 @@ def origin_of(node: Any) -> Origin:
     title = result if "/" not in title and result.startswith("/") else title
     about = {it.key: it.value for it in node.metadata_props}
     # Both lists end with the operator.
-    paths, classes = (_QUOTED.findall(about.get(key, ""))[:-1] for key in _LAYERS)
+    (*paths, step), (*classes, target) = (
+        _QUOTED.findall(about.get(key, "")) or [""] for key in _LAYERS
+    )
+    frames = _FRAME.findall(about.get("pkg.torch.onnx.stack_trace", ""))
+    lines = tuple(Line(int(number), text) for number, text in frames)
+    operator = target.removeprefix("aten.").partition(".")[0]
     calls = tuple(filter(None, title.split("/")[:-1])) if "/" in title else None
-    return Origin(node.op_type, title, calls, paths[: len(classes)], classes)
+    return Origin(
+        node.op_type, title, calls, paths[: len(classes)], classes, lines, (step, operator)
+    )
 
 
 def layers_of(graph: Graph, weights: Weights) -> Layers:
