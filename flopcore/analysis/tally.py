@@ -253,6 +253,11 @@ def _add_weights(
     for key, holders in shared.items():
         for node in set().union(*map(Node.with_holders, holders)):
             ordered[node].params += weights[key].elements
+        inner = holders[0]
+        for node in holders[1:]:
+            inner = node if inner in node.with_holders() else inner
+        ordered[holders[0]]._tie_shift -= weights[key].elements
+        ordered[inner]._tie_shift += weights[key].elements
     return list(weights.values())
 
 

@@ -52,6 +52,8 @@ class Layer:
     _attention: bool = field(default=False, repr=False)
     # The step of the run at which it first did MACs, or else was first called; 0 if neither.
     _step: int = field(default=0, repr=False)
+    # What `own_params` would gain or lose if no layer owned a weight that one inside it holds too.
+    _tie_shift: int = field(default=0, repr=False, compare=False)
     # Its own work. A loaded or unpickled layer has none, and keeps `_summary` in its place.
     _operations: tuple[Operation, ...] = field(default=(), repr=False, compare=False)
     # The values of `_traits` and `_contractions`, for a layer without operations.

@@ -75,6 +75,7 @@ def _read_layer(data: Any) -> Layer:
         _aliases=read_key(data, "aliases", _read_texts),
         _attention=read_key(data, "attention", read_bool),
         _step=read_key(data, "step", read_int),
+        _tie_shift=read_key(data, "tie_shift", _read_signed) if "tie_shift" in data else 0,
         _summary=(
             read_key(data, "traits", _map_of(read_text)),
             dict(read_key(data, "contractions", list_of(_read_pair))),
@@ -97,6 +98,10 @@ def _read_input(data: Any) -> tuple[str, Shape, str]:
 def _read_shape(data: Any) -> Shape:
     # A graph may give -1 for a size that is known only when it runs.
     return list_of(lambda size: -1 if size == -1 else read_int(size))(data)
+
+
+def _read_signed(data: Any) -> int:
+    return -read_int(-data) if type(data) is int and data < 0 else read_int(data)
 
 
 def _read_pair(data: Any) -> tuple[int, int]:
@@ -122,6 +127,9 @@ def _check_totals(report: Report) -> None:
         own = sum(getattr(layer, f"own_{name}") or 0 for layer in report.layers)
         if own != (total or 0) or getattr(report.layers[0], name) != total:
             raise DamagedData(f"{name} is {total}, which is not what its layers add up to")
+    shifted = [layer.own_params + layer._tie_shift for layer in report.layers]
+    if min(shifted) < 0 or sum(shifted) != report.params:
+        raise DamagedData("its layers' tie_shift does not add up")
 
 
 def read_key(data: Any, key: str, read: Reader[T]) -> Any:

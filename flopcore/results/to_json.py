@@ -59,4 +59,5 @@ def _layer_json(layer: Layer) -> dict[str, Any]:
         "attention": layer._attention,
         "traits": dict(layer._traits),
         "contractions": [[macs, times] for macs, times in layer._contractions.items()],
+        **({"tie_shift": layer._tie_shift} if layer._tie_shift else {}),
     }

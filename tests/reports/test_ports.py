@@ -1,9 +1,12 @@
 """Comparisons of real models, across the two frameworks."""
 
+import json
+
 import paddle
 import pytest
 import torch
 import torchvision
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 import flopcore
@@ -142,3 +145,79 @@ def test_options_reach_both_counts():
     first, second = comparison.rows
     assert first.left.macs == first.right.macs == 0
     assert second.left.backward_macs == second.right.backward_macs == 2 * 12
+
+
+class Headed(torch.nn.Module):
+    def __init__(self, body, width, outputs=3):
+        super().__init__()
+        self.body, self.head = body, torch.nn.Linear(width, outputs)
+
+    def forward(self, x):
+        return self.head(self.body(x)[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (2, 5, 8)),
+        (Headed(torch.nn.GRU(8, 6), 6), (5, 2, 8)),
+        (Headed(torch.nn.RNN(8, 8, 2, bidirectional=True), 16), (5, 2, 8)),
+        (Headed(torch.nn.GRUCell(8, 6), 6), (2, 8)),
+        (Headed(torch.nn.LSTMCell(8, 6), 6), (2, 8)),
+    ],
+)
+def test_a_model_equals_the_graphs_that_spell_its_layers_out(model, shape):
+    live = flopcore.count(model.eval(), shape)
+    for graph in torch.jit.script(model), make_fx(model)(torch.ones(shape)):
+        report = flopcore.count(graph, shape)
+        assert flopcore.compare(live, report).equal
+        assert flopcore.compare(report, live).equal
+
+
+class Unrecurrent(torch.nn.Module):
+    """It has the MACs and the parameters of GRU(8, 6)."""
+
+    def __init__(self):
+        super().__init__()
+        self.wide, self.narrow = torch.nn.Linear(8, 18), torch.nn.Linear(6, 18)
+
+    def forward(self, x):
+        return (self.wide(x) + self.narrow(x[..., :6])).chunk(3, -1)
+
+
+def test_a_graph_that_only_costs_as_much_as_a_recurrent_layer_differs():
+    shape, other = (5, 2, 8), Headed(Unrecurrent(), 6)
+    live = flopcore.count(Headed(torch.nn.GRU(8, 6), 6), shape)
+    for graph in torch.jit.script(other), make_fx(other)(torch.ones(shape)):
+        report = flopcore.count(graph, shape)
+        assert (report.macs, report.params) == (live.macs, live.params)
+        assert not flopcore.compare(live, report).equal
+
+
+class Autoencoder(paddle.nn.Layer):
+    def __init__(self, holds):
+        super().__init__()
+        self.encoder, self.bias = paddle.nn.Linear(16, 6), self.create_parameter([16])
+        if holds:
+            self.weight = self.encoder.weight
+
+    def forward(self, x):
+        return paddle.nn.functional.linear(self.encoder(x), self.encoder.weight.t(), self.bias)
+
+
+def test_a_parent_may_hold_or_only_use_the_weight_of_its_layer(tmp_path):
+    paddle.jit.save(Autoencoder(False), str(tmp_path / "net"), [paddle.static.InputSpec([2, 16])])
+    program = flopcore.count(tmp_path / "net")
+    program.save(path := tmp_path / "report.json")
+    for holds in False, True:
+        live = flopcore.count(Autoencoder(holds), (2, 16))
+        assert flopcore.compare(path, live).equal
+        comparison = flopcore.compare(live, program)
+        assert comparison.equal
+        assert comparison.rows[0].right is program["Linear"]
+    data = program.to_dict()
+    assert [layer["tie_shift"] for layer in data["layers"]] == [-16 * 6, 16 * 6]
+    data["layers"][0]["tie_shift"] = -1
+    path.write_text(json.dumps(data))
+    with pytest.raises(flopcore.InputError, match="does not add up"):
+        flopcore.load(path)

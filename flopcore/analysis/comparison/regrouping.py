@@ -4,6 +4,8 @@ A port may hold weights on a parent and call functions where the original has la
 is then one part, and the original's layers are several. They match if they hold the same
 contractions, one for one, and the same number of parameters. A report does not keep the order
 within a layer's own work, so that order is not compared.
+
+Attention and recurrent layers are the exception, as their products can be split up in many ways.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, islice
 
 from flopcore.analysis.comparison.parts import Pair, Part, is_equal, joined, own_part
 from flopcore.results.tree import Branch
@@ -121,6 +123,7 @@ class _Pool:
 
     def __init__(self, parts: list[Part]) -> None:
         self.parts = parts
+        self.has_compounds = any(part.compound for part in parts)
         self.order = {part: index for index, part in enumerate(parts)}
         self.by_size: dict[int, dict[Part, None]] = defaultdict(dict)
         for part in parts:
@@ -130,7 +133,9 @@ class _Pool:
         """Removes and returns the parts that together equal `group`, or an empty list."""
         parent = group[0]
         partners = self._with_contractions(parent)
-        if sum(part.macs for part in partners) != parent.macs:
+        if sum(part.macs for part in partners) != parent.macs and not (
+            partners := self._with_compounds(group)
+        ):
             return []
         params = sum(part.params for part in group) - sum(part.params for part in partners)
         # A norm that the port holds but forgot to apply must not pass, hence the FLOPs.
@@ -180,6 +185,16 @@ class _Pool:
                     wanted |= {macs: wanted[macs] - n for macs, n in part.contractions.items()}
         return found
 
+    def _with_compounds(self, group: list[Part]) -> list[Part]:
+        """Returns parts in a row whose work the parent does, with the compound ones spelt out."""
+        if not self.has_compounds or sum(group[0].contractions.values()) < 2:
+            return []
+        free = [part for part in self.parts if part.macs and part in self._alike(part)]
+        ends = {macs: at for at, macs in enumerate(accumulate((it.macs for it in free), initial=0))}
+        spans = ((at, ends.get(macs + group[0].macs)) for macs, at in ends.items())
+        runs = islice((free[start:end] for start, end in spans if end), _SEARCH_LIMIT)
+        return next((run for run in runs if _spells_out(group, run)), [])
+
     def _with_params(self, params: int, flops: int) -> list[Part]:
         """Returns parts without MACs that total at most `params` parameters and `flops` FLOPs."""
         if params <= 0:
@@ -199,6 +214,23 @@ class _Pool:
         return found
 
 
+def _spells_out(group: list[Part], run: list[Part]) -> bool:
+    """Whether a parent with the MACs of `run` does its work, and does not just cost the same."""
+    parent, *unplaced = group
+    compounds = [part for part in run if part.compound]
+    plain = [part for part in run if not part.compound]
+    rest = _rest(parent, plain)
+    # Where the parent's layers are known, as in TorchScript, one must hold each one's weights.
+    held = {0, *(part.layer.params for part in unplaced)}
+    return (
+        sum(macs * times for macs, times in rest.contractions.items()) == rest.macs
+        and sum(rest.contractions.values()) > len(compounds) > 0
+        # Gates and a softmax show only in the FLOPs.
+        and parent.flops >= 2 * (parent.macs - rest.macs) + sum(part.flops for part in compounds)
+        and (not unplaced or held.issuperset(part.params for part in compounds))
+    )
+
+
 def _applied_flops(part: Part) -> int:
     """Returns the FLOPs that surely come from applying its weights. A parent's may not."""
     return 0 if part.branch.children else part.flops
@@ -210,7 +242,8 @@ def _pieces(group: list[Part], partners: list[Part]) -> dict[Part | None, Part]:
     uncalled: dict[int, list[Branch]] = defaultdict(list)
     for part in reversed(unplaced):
         if not part.step:
-            uncalled[part.params].append(part.branch)
+            for params in {part.params, part.layer.params}:
+                uncalled[params].append(part.branch)
     pieces = [replace(parent, params=partner.params, macs=partner.macs) for partner in partners]
     for piece in pieces:
         if uncalled[piece.params]:
