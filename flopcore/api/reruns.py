@@ -141,9 +141,11 @@ class Reruns:
 
 def _reach(trace: Trace, batch: int) -> int:
     """Return the largest batch at which a run takes next to no memory."""
+    if trace.ran_on_zeros or not trace.settings.shapes_only:
+        return 0
     reads = (tensor for event in trace.events for tensor in event.reads)
     given = {it.storage: it.bytes for it in reads if it.storage.role is Role.INPUT}
-    return _GIVEN_BYTES * batch // (sum(given.values()) or 1) if trace.settings.shapes_only else 0
+    return _GIVEN_BYTES * batch // sum(given.values()) if any(given.values()) else sys.maxsize
 
 
 def _takes_sequence_first(site: CallSite, size: int) -> bool:

@@ -134,6 +134,8 @@ class Trace:
     changes: list[Change] | None = None
     # The storages that have been part of a generation's cache.
     cached: set[Storage] = field(default_factory=set)
+    # Whether a run from shapes had to compute, on zeros, so that a larger batch would take longer.
+    ran_on_zeros: bool = False
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:

@@ -219,7 +219,11 @@ def padded(kit):
     return kit.net(forward, fc=kit.linear(D, 300))
 
 
-@pytest.mark.parametrize("build", [triplets, neighbours, padded])
+def wider_when_large(kit):
+    return kit.function(lambda x: x[:, :1].expand([x.shape[0], 9 if x.shape[0] < 500 else 900]) * 2)
+
+
+@pytest.mark.parametrize("build", [triplets, neighbours, padded, wider_when_large])
 @pytest.mark.parametrize("batch", [2, 8])
 def test_the_largest_batch_where_memory_is_not_in_proportion(kit, build, batch):
     def at(size):
@@ -268,6 +272,8 @@ def test_a_doubtful_largest_batch_says_so(kit):
     assert "other batches" in fixed.notes[0]
     loop = kit.function(lambda x: [x[at] * 2 for at in range(x.shape[0])])
     assert "extrapolated" in estimate(loop, (5, D), hardware="t4").notes[0]
+    chunks = kit.function(lambda x: [x[at : at + 999] * 2 for at in range(0, x.shape[0], 999)])
+    assert "extrapolated" in estimate(chunks, (5, D), hardware="t4").notes[0]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 # Large enough to show more than a straight line, and a prime, so that padding shows too.
 _FIRST_CHECK = 131
 # A check is at most this many times the largest so far, in case the model loops over its batch.
-_GROWTH = 16
-_MOST_CHECKS = 16
+_GROWTH = 64
+_MOST_CHECKS = 24
 # Even a real run can afford a batch of this size.
 _SMALL = 5
 
@@ -28,8 +28,8 @@ def largest_batch(
 ) -> tuple[int | None, bool]:
     """Return the largest batch within `most` bytes, if memory grows at all, and whether it is sure.
 
-    A line through two runs gives a guess, which is sure if a third run is on that line. A parabola
-    comes next. After that, only a batch that fits beside one that does not is sure. `run` is given
+    A line through two runs gives a guess, and further runs work up to it. It is sure if they stay
+    on that line or on a parabola, or else if it fits and the next batch does not. `run` is given
     only small batches and those up to `reach`.
     """
     search = _Search(own, run, most)
@@ -37,14 +37,18 @@ def largest_batch(
     # A batch of one may take other steps, as many of its copies are views.
     if own.batch == 1 and not _alike(curve):
         curve = [curve[1], search.sample(3)]
+    misses = 0
     for checks in range(_MOST_CHECKS):
         limit = min(reach, _GROWTH * max(search.tried) if checks else _FIRST_CHECK)
-        batch = search.next_batch(search.guess(curve), limit)
+        batch = search.next_batch(guess := search.guess(curve), limit)
         if batch is None or not _alike(curve):
             break
         check = search.sample(batch)
-        if checks < 2 and _alike([*curve, check]) and _lies_on(curve, check):
-            return search.guess(curve), True
+        if misses < 2 and _alike([*curve, check]) and _lies_on(curve, check):
+            if batch >= min(guess or 0, reach):
+                return search.guess(curve), True
+            continue
+        misses += 1
         # Runs at nearly the same batch would make a poor curve.
         apart = [it for it in curve if batch <= _SMALL or not batch / 2 < it.batch < batch * 2]
         curve = [*(apart or curve)[-2:], check]

@@ -377,6 +377,7 @@ class ShapeRun(RealRun):
             return stand_in(spec_of(value))
 
         self.effects += 1
+        self._recorder.trace.ran_on_zeros = True
         reads = self._tensors.all_in((args, kwargs))
         real_args, real_kwargs = replace((args, kwargs), zeros)
         result = super().execute(operator, real_args, real_kwargs, [])
