@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, ValuesView
+from contextlib import suppress
 from itertools import chain
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -21,7 +22,7 @@ _CODE = type, FunctionType, MethodType, ModuleType
 
 
 def find(value: Any, wanted: type, *, in_objects: bool = False) -> list[Any]:
-    """Every `wanted` in `value`, in order. `in_objects` also looks in objects and their slots."""
+    """Every `wanted` in `value`, in order. `in_objects` also looks at attributes and in sets."""
     found: list[Any] = []
     _collect((value,), wanted, in_objects, found, MAX_DEPTH)
     return found
@@ -29,27 +30,37 @@ def find(value: Any, wanted: type, *, in_objects: bool = False) -> list[Any]:
 
 def _collect(items: Any, wanted: type, in_objects: bool, found: list[Any], depth: int) -> None:
     for item in items:
-        if type(item) in ATOMS:
+        if (kind := type(item)) in ATOMS:
             continue
         if isinstance(item, wanted):
             found.append(item)
-        elif not depth:
             continue
-        elif isinstance(item, (tuple, list)):
+        if not depth:
+            continue
+        if isinstance(item, (tuple, list)):
             _collect(item, wanted, in_objects, found, depth - 1)
         elif isinstance(item, Mapping):
             _collect(item.values(), wanted, in_objects, found, depth - 1)
-        elif hasattr(item, "__dataclass_fields__") and not isinstance(item, type):
+        elif hasattr(kind, "__dataclass_fields__"):
             values = [getattr(item, field.name, None) for field in dataclasses.fields(item)]
             _collect(values, wanted, in_objects, found, depth - 1)
-        elif in_objects and not (isinstance(item, _CODE) or hasattr(type(item), "forward")):
-            _collect(_held_by(item), wanted, True, found, depth // 2)
+        if in_objects and kind not in (tuple, list, dict):
+            more: list[Any] = []
+            _collect(_held_by(item), wanted, True, more, depth // 2)
+            # A container's attributes may only hold its items again.
+            known = set(map(id, found))
+            found += [one for one in more if id(one) not in known]
 
 
 def _held_by(item: Any) -> list[Any]:
-    held = [*getattr(item, "__dict__", {}).values()]
+    """Return what an object holds in its attributes and its slots, or as a set does."""
+    if isinstance(item, _CODE) or hasattr(type(item), "forward"):
+        return []
+    held = [*item] if isinstance(item, (set, frozenset, deque, ValuesView)) else []
     held += [slot_value(slot, item) for slot in slots_of(type(item))]
-    return [*held, *item] if isinstance(item, (set, frozenset, deque)) else held
+    with suppress(AttributeError):
+        held += object.__getattribute__(item, "__dict__").values()
+    return held
 
 
 def slots_of(kind: type) -> list[Any]:

@@ -1,6 +1,7 @@
 """The backward pass follows which operands need a gradient. Each product here has 3·4·4 MACs."""
 
-from collections import deque
+from collections import OrderedDict, deque
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -45,7 +46,31 @@ class CallableBatch:
         return self.store
 
 
-@pytest.mark.parametrize("wrap", [Slots, CallableBatch, lambda y: deque([y]), lambda y: {y}])
+class ByName:
+    def __init__(self, y):
+        self.store = {"y": y}
+
+    def __getattr__(self, name):
+        return self.store[name]
+
+
+def with_extra(container, y):
+    container.extra = y
+    return container
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Slots,
+        CallableBatch,
+        ByName,
+        lambda y: deque([{y}]),
+        lambda y: {"y": y}.values(),
+        lambda y: with_extra(OrderedDict(), y),
+        lambda y: with_extra(make_dataclass("Output", [])(), y),
+    ],
+)
 def test_gradients_start_inside_any_object(kit, wrap):
     assert backward(kit, lambda s, x: wrap(s.c(s.b(s.a(x))))) == [1, 2, 2]
     model = kit.net(lambda s, x: wrap(s.a(x)), a=kit.linear(4, 4, bias=False))
