@@ -10,7 +10,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from flopcore.trace.frameworks import frameworks_of
+from flopcore.trace.frameworks import ADAPTERS, frameworks_of, imported
 from flopcore.trace.nested import ATOMS
 
 # How many containers and objects may lie between a callable and a layer that it holds.
@@ -59,7 +59,13 @@ def owner_of(function: Any) -> Any:
     """Return the object whose method or partial application this is, or else the thing itself."""
     while isinstance(function, (MethodType, partial)):
         function = function.func if isinstance(function, partial) else function.__self__
-    return function
+    return function if (layer := _layer_behind(function)) is None else layer
+
+
+def _layer_behind(value: Any) -> Any:
+    """Return the layer of a method that its framework has compiled, and else None."""
+    frameworks = frameworks_of(type(value)) if callable(value) and not is_layer(value) else ()
+    return next((imported(ADAPTERS[name]).layer_behind(value) for name in frameworks), None)
 
 
 def group_of(value: Any) -> Group:
@@ -79,7 +85,8 @@ def group_of(value: Any) -> Group:
         return Group(type(value).__name__, members)
 
     found = group(value, _DEPTH)
-    return found._replace(type=value.__name__.strip("<>")) if inspect.isroutine(value) else found
+    name = getattr(value, "__name__", None) if inspect.isroutine(value) else None
+    return found._replace(type=name.strip("<>")) if name else found
 
 
 def reached_by(function: Any) -> list[Any]:
@@ -121,6 +128,8 @@ def _named_by(value: Any, start: Any) -> Iterator[Any]:
         # A library's globals lead all over the process, and to none of the user's layers.
         if "site-packages" not in value.__code__.co_filename or value is start:
             yield from map(value.__globals__.get, _names_in(value.__code__))
+    elif (layer := _layer_behind(value)) is not None:
+        yield layer
     elif value is start and not isinstance(value, ModuleType):
         yield inspect.getattr_static(type(value), "__call__", None)
 

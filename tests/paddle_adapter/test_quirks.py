@@ -334,3 +334,18 @@ def test_a_device_that_the_build_lacks_is_an_error():
 def test_selecting_from_an_empty_tensor_checks_no_index(name, axis, shape):
     model = function(lambda x: getattr(paddle, name)(x[:, :0], ints([9]), axis))
     assert count(model, (4, 8))[""].output_shapes == (shape,)
+
+
+def test_a_to_static_method_counts_with_its_layer():
+    class Encoder(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(8, 4)
+
+        @paddle.jit.to_static
+        def encode(self, x):
+            return self.fc(x)
+
+    model = Encoder()
+    report = flopcore.count(model.encode, (2, 8))
+    assert (report["fc"].macs, report.params) == (64, 36)

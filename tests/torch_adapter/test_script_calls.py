@@ -1,11 +1,13 @@
 """TorchScript costs what its code does, however often it has run and been optimised."""
 
 import threading
+from functools import partial
 from typing import NamedTuple
 
 import pytest
 import torch
 from torch import nn
+from torch.jit.annotations import BroadcastingList2
 
 import flopcore
 from tests.torch_adapter.helpers import Net, count_both
@@ -28,6 +30,16 @@ class Mlp(nn.Module):
     def forward(self, x):
         # The optimiser drops the last step.
         return self.second(gelu(self.first(x))) * 1
+
+
+class Forked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mlp = Mlp()
+
+    def forward(self, x):
+        futures = [torch.jit.fork(self.mlp, x)]
+        return [torch.jit.wait(future) for future in futures][0]  # noqa: RUF015 - as ensembles do
 
 
 def with_helper():
@@ -67,6 +79,70 @@ def test_a_model_that_has_been_trained(form):
     assert is_optimised(model)
 
 
+def test_a_forked_layer_that_has_been_trained():
+    model = trained(torch.jit.script(Forked()))
+    assert count_both(model, X.shape, training=True).backward_macs == BACKWARD_MACS
+
+
+def test_a_block_leaves_the_optimiser_on_for_its_code():
+    model = trained(FORMS["script"]())
+    with flopcore.counting(model) as run, torch.jit.optimized_execution(True):
+        model(X).sum().backward()
+    assert run.report.backward_macs == BACKWARD_MACS
+    with flopcore.counting(model):
+        frozen = torch.jit.freeze(torch.jit.script(nn.Conv1d(4, 2, 3).eval()))
+    assert frozen(X).shape == (2, 6)
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.last = nn.BatchNorm1d(8), torch.zeros(1)
+
+    @torch.jit.export
+    def encode(self, x):
+        self.last = self.norm(x).detach()
+        return self.last
+
+
+@pytest.mark.parametrize("wrap", [lambda it: it, partial, lambda it: lambda x: it(x)])
+def test_a_method_leaves_its_module_as_it_was(wrap):
+    model = torch.jit.script(Remembers())
+    assert (
+        count_both(wrap(model.encode), X.shape).flops
+        == count_both(Remembers().encode, X.shape).flops
+    )
+    assert flopcore.count(model.encode, X.shape, training=True, mode="real").params == 16
+    assert model.training and model.last.tolist() == [0]
+    assert model.norm.num_batches_tracked == 0 and not model.norm.running_mean.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*(deprecated|quantiz)")
+def test_a_method_of_packed_weights_is_no_modules():
+    unpack = torch.ao.nn.quantized.dynamic.Linear(8, 8)._packed_params._packed_params.unpack
+    assert flopcore.count(lambda x: x @ unpack()[0].dequantize(), X.shape).macs == 4 * 8 * 8
+
+
+def pooled(x, size: BroadcastingList2[int]):
+    return nn.functional.avg_pool2d(x, size)
+
+
+def test_one_number_stands_for_a_list():
+    function = torch.jit.script(pooled)
+    assert count_both(Net(lambda _, x: function(x, 2)), (1, 4, 8)).flops == 4 * 8
+
+
+@pytest.mark.parametrize(
+    "build", [Forked, lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)]
+)
+def test_a_frozen_module_has_the_weights_of_its_forks_and_of_the_parts_that_it_keeps(build):
+    model = build().eval()
+    # Freezing merges equal tensors.
+    weights = [nn.init.normal_(weight) for weight in model.parameters()]
+    frozen = torch.jit.freeze(torch.jit.script(model))
+    assert flopcore.count(frozen, X.shape).params == sum(weight.numel() for weight in weights)
+
+
 def test_another_thread_keeps_the_optimised_plan():
     model, seen = trained(FORMS["script"]()), []
     with flopcore.counting(nn.Identity()):
@@ -95,6 +171,8 @@ def test_arguments_results_and_errors_are_the_usual_ones():
             function(X)
         with pytest.raises(RuntimeError, match="Unknown keyword argument 'other'"):
             function(X, [-1], other=1)
+        with pytest.raises(RuntimeError, match="at most 4 argument"):
+            function(X, [-1], None, "a", 1)
         with pytest.raises(RuntimeError, match="'List\\[int\\]' for argument 'sizes'"):
             function(X, "wide")
 
@@ -103,11 +181,11 @@ def test_a_tensor_subclass_comes_back_from_a_scripted_layer():
     class Tagged(torch.Tensor):
         pass
 
-    model = torch.jit.script(nn.Linear(8, 2))
+    model = trained(FORMS["script"]())
     expected = type(model(X.as_subclass(Tagged)))
     with flopcore.counting(model) as run:
-        assert type(model(X.as_subclass(Tagged))) is expected
-    assert run.report.macs == 4 * 8 * 2
+        (output := model(X.as_subclass(Tagged))).sum().backward()
+    assert (type(output), run.report.backward_macs) == (expected, BACKWARD_MACS)
 
 
 def outer(x):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import paddle
 
 from flopcore.tracing.adapter import ModelAdapter, named_subclass
 from flopcore_paddle.adapter import LayerAdapter
-from flopcore_paddle.internals import GRAPH_TYPES, children_of
+from flopcore_paddle.internals import GRAPH_TYPES, StaticFunction, children_of
 
 _GRAPHS = paddle.pir.Program, paddle.jit.TranslatedLayer, *GRAPH_TYPES
 
@@ -27,6 +28,14 @@ def open_model(model: Any) -> ModelAdapter | None:
 def live_adapter(model: Any) -> ModelAdapter:
     """Return the adapter that counts a layer as it runs inside another."""
     return LayerAdapter(model)
+
+
+def layer_behind(function: Any) -> Any:
+    """Return the layer of a `to_static` method, and None for anything else."""
+    # If the layer is gone, the call will say so.
+    with suppress(RuntimeError):
+        return function.class_instance if isinstance(function, StaticFunction) else None
+    return None
 
 
 def holding(type_name: str, children: Mapping[str, Any]) -> Any:

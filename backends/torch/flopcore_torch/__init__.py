@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from flopcore.tracing.adapter import ModelAdapter, named_subclass
 from flopcore_torch.adapter import ModuleAdapter
-from flopcore_torch.internals import children_of
+from flopcore_torch.internals import children_of, wrap_script_module
 from flopcore_torch.model.wrappers import unwrapped
 
 _GRAPHS = torch.fx.GraphModule, torch.export.ExportedProgram, torch.export.UnflattenedModule
@@ -42,6 +43,15 @@ def open_model(model: Any) -> ModelAdapter | None:
 def live_adapter(model: Any) -> ModelAdapter:
     """Return the adapter that counts a module as it runs inside another."""
     return ModuleAdapter(model)
+
+
+def layer_behind(function: Any) -> Any:
+    """Return the module of a scripted method, and None for anything else."""
+    # PyTorch refuses if the method is that of another scripted object.
+    with suppress(RuntimeError):
+        if isinstance(function, torch.ScriptMethod):
+            return wrap_script_module(function.owner)
+    return None
 
 
 def holding(type_name: str, children: Mapping[str, Any]) -> Any:

@@ -30,6 +30,7 @@ without_transforms = _core("_DisableFuncTorch")
 NO_FUNCTION_OVERRIDE = _core("_disabled_torch_function_impl")
 NO_DISPATCH_OVERRIDE = _core("_disabled_torch_dispatch_impl")
 function_mode_active = _core("_is_torch_function_mode_enabled")
+subclasses_see_functions = _core("_is_torch_function_enabled")
 function_modes = _core("_len_torch_function_stack")
 function_mode_at = _core("_get_function_stack_at")
 push_function_mode = _core("_push_on_torch_function_stack")
@@ -48,6 +49,7 @@ _forward_ad = torch.autograd.forward_ad
 optimises_scripts = _core("_get_graph_executor_optimize")
 set_optimises_scripts = _core("_set_graph_executor_optimize")
 function_of_graph = _core("_create_function_from_graph")
+inline_calls = _core("_jit_pass_inline")
 profiler_enabled = _get("torch._C._autograd:_profiler_enabled")
 show_to_profiler = _get("torch._C._autograd:_enable_record_function")
 _tracing_state, _set_tracing_state = _core("_get_tracing_state"), _core("_set_tracing_state")
@@ -119,6 +121,7 @@ _used_by("torch.jit:RecursiveScriptModule.__init__", "_c")
 for _name in "_has_method", "_type":
     _core(f"ScriptModule.{_name}")
 _script_members = _core("_jit_debug_module_iterators")
+wrap_script_module = _get("torch.jit._recursive:wrap_cpp_module")
 
 # Graphs.
 FakeTensor = _get("torch._subclasses:FakeTensor")
@@ -231,6 +234,14 @@ def script_attributes(module: Any) -> Iterator[tuple[str, Any, Callable[[str, An
     for name, value in _script_members(module._c)["named_attributes"]:
         if name not in children_of(module):
             yield name, value, module._c.setattr
+
+
+def inner_script_attributes(module: Any) -> list[Any]:
+    """Return the values in those of a scripted module's parts that Python shows no child for."""
+    paths = (
+        (name.split("."), value) for name, value in _script_members(module._c)["named_attributes_r"]
+    )
+    return [value for (first, *rest), value in paths if rest and first not in children_of(module)]
 
 
 def has_script_method(module: Any, name: str) -> bool:

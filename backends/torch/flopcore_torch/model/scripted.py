@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from flopcore_torch.internals import has_script_method
+from flopcore_torch.internals import has_script_method, inner_script_attributes
 
 FROZEN_NOTE = (
     "A frozen module does not say which of its constants were parameters. All its floating-point "
@@ -19,7 +20,10 @@ def frozen_constants(module: Any) -> list[Any]:
     """Return the weights, packed or not, that `torch.jit.freeze` has turned into constants."""
     if not is_frozen(module):
         return []
-    constants = [node.output().toIValue() for node in module.graph.findAllNodes("prim::Constant")]
+    nodes = (
+        it for graph in with_forks(module.graph) for it in graph.findAllNodes("prim::Constant")
+    )
+    constants = [*(node.output().toIValue() for node in nodes), *inner_script_attributes(module)]
     # A recurrent layer's are in a list.
     listed = (one for it in constants for one in (it if isinstance(it, (list, tuple)) else [it]))
     values = {id(one): one for one in listed}.values()
@@ -29,6 +33,13 @@ def frozen_constants(module: Any) -> list[Any]:
         if isinstance(value, torch.ScriptObject)
         or (isinstance(value, torch.Tensor) and value.is_floating_point() and value.dim())
     ]
+
+
+def with_forks(graph: Any) -> Iterator[Any]:
+    """Yield a graph, and then those that it forks, at any depth."""
+    yield graph
+    for node in graph.findAllNodes("prim::fork"):
+        yield from with_forks(node.g("Subgraph"))
 
 
 def hidden_kernels(module: Any) -> list[str]:
