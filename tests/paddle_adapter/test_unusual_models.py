@@ -173,3 +173,30 @@ def test_zeros_that_an_activation_brings_back_from_numpy_are_not_pruning():
 def test_a_tensordot_that_sums_nothing_is_element_wise():
     report = count(function(lambda x: paddle.tensordot(x, x, 0)), (2, 3))
     assert (report.macs, report.flops) == (0, 36)
+
+
+def unpickled(model):
+    """Give it plain tensors for parameters, as pickle does in the releases that can."""
+    for layer in model.sublayers(include_self=True):
+        for name, parameter in layer._parameters.items():
+            plain = paddle.to_tensor(parameter.numpy(), stop_gradient=parameter.stop_gradient)
+            layer._parameters[name] = plain
+    return model
+
+
+def test_parameters_that_are_plain_tensors():
+    def forward(self, x):
+        return self.linear(x) + (self.query @ self.linear.weight)
+
+    model = net(forward, linear=nn.Linear(8, 4), query=weight(1, 8))
+    model.linear.weight.set_value(np.eye(8, 4, dtype="f"))
+    plain, x = unpickled(copy.deepcopy(model)), paddle.ones([2, 8])
+    report = count(plain, (2, 8), training=True)
+    assert (report.macs, report.backward_macs, report.trainable_params) == (96, 128, 44)
+    # Three rows meet the four weights that are not zero.
+    assert count(plain, (2, 8), skip_zeros=True).macs == 12
+    with flopcore.counting(plain) as run:
+        plain(x).sum().backward()
+    assert (run.report.macs, run.report.backward_macs) == (96, 128)
+    first, second = (flopcore.estimate(one, (2, 8), training=True) for one in (model, plain))
+    assert first.memory == second.memory

@@ -108,7 +108,7 @@ class LayerAdapter(LiveAdapter):
             eager.__enter__()
         keep_settings(undo, settings.training)
         floating, place = self._home
-        tensors = PaddleTensors(tracks_gradients=settings.training)
+        tensors = PaddleTensors(self._parameters(), tracks_gradients=settings.training)
         tensors.separates_weights = settings.kernels
         # It must end after the model has been put back, to see what is kept elsewhere.
         shapes = ShapeRun(recorder, tensors, place, undo) if settings.shapes_only else None
@@ -138,7 +138,7 @@ class LayerAdapter(LiveAdapter):
             capture.custom_functions.run_backward(self.has_values)
 
     def watch(self, recorder: Recorder, undo: Undo) -> None:
-        tensors = PaddleTensors(tracks_gradients=True, inputs_known=False)
+        tensors = PaddleTensors(self._parameters(), tracks_gradients=True, inputs_known=False)
         # The list keeps their ids from being used again.
         values = (value for node in self.nodes for value in vars(node.layer).values())
         held = find([it for it in values if isinstance(it, (dict, paddle.Tensor))], paddle.Tensor)
@@ -163,7 +163,7 @@ class LayerAdapter(LiveAdapter):
         for node in self.nodes_of(paddle.DataParallel):
             if type(node.layer).forward is paddle.DataParallel.forward:
                 vars(node.layer)["forward"] = internals.parallel_layer(node.layer)
-        if any(one.is_distributed for one in self._parameters()):
+        if any(getattr(one, "is_distributed", False) for one in self._parameters()):
             recorder.note(SHARD_NOTE)
 
     def _parameters(self) -> Iterator[Any]:

@@ -11,7 +11,6 @@ from flopcore.tracing.recorder import Recorder, Reported
 from flopcore_paddle.capture.arguments import Arguments
 from flopcore_paddle.capture.execution.shape_run import ShapeRun
 from flopcore_paddle.capture.tensors import PaddleTensors
-from flopcore_paddle.internals import Parameter
 from flopcore_paddle.spec import Spec
 from flopcore_paddle.stand_in import StandIn
 
@@ -34,7 +33,7 @@ class Replay:
         for tensor in operands:
             if type(tensor) is StandIn and tensor._maker is self._shapes:
                 origin |= tensor._storage.origin if tensor._storage else tensor._origin
-            elif type(tensor) is Parameter and not self._tensors.tainted:
+            elif self._tensors.is_learnt(tensor) and not self._tensors.tainted:
                 origin |= FROM_WEIGHTS
             else:
                 return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -45,8 +45,14 @@ class PaddleTensors(TensorTable):
     tensor_type = paddle.Tensor
     parameter_type = Parameter
 
-    def __init__(self, tracks_gradients: bool, inputs_known: bool = True) -> None:
+    def __init__(
+        self, parameters: Iterable[Any], tracks_gradients: bool, inputs_known: bool = True
+    ) -> None:
         super().__init__(tracks_gradients, inputs_known)
+        # By id, the parameters that are plain tensors, as all those of an unpickled layer are.
+        self._plain = WeakValueDictionary[int, Any](
+            {id(one): one for one in parameters if not isinstance(one, Parameter)}
+        )
         # Whether weights that lie in one buffer, as a recurrent layer's do, have a storage each.
         self.separates_weights = False
         # By id, the real tensors that are leaves to Paddle only because their work did not run.
@@ -116,9 +122,12 @@ class PaddleTensors(TensorTable):
 
     def memory_of(self, tensor: Any) -> tuple[Hashable, int, Any]:
         key = storage_of(tensor)
-        if self.separates_weights and key and isinstance(tensor, Parameter):
+        if self.separates_weights and key and self.is_learnt(tensor):
             key += offset_of(tensor)
         return key or -id(tensor), prod(tensor.shape) * tensor.element_size(), tensor
+
+    def is_learnt(self, tensor: Any) -> bool:
+        return isinstance(tensor, Parameter) or id(tensor) in self._plain
 
     def checksum(self, tensor: Any) -> int:
         return zlib.crc32(values_of(tensor)) if type(tensor) is not StandIn else 0
@@ -160,7 +169,7 @@ def _has_gaps(tensor: Any) -> bool:
     if type(tensor) is StandIn:
         return tensor._has_gaps
     # One without any stride stands for a constant.
-    return not tensor.is_contiguous() and any(tensor.strides)
+    return any(tensor.strides) and not tensor.is_contiguous()
 
 
 def _leaves_gaps(call: OpCall, operand: Any, shape: tuple[int, ...]) -> bool:

@@ -16,7 +16,7 @@ from flopcore_paddle import internals
 from flopcore_paddle.capture import py_layers
 from flopcore_paddle.capture.capture import Capture, current
 from flopcore_paddle.capture.execution.collectives import NoPeers
-from flopcore_paddle.internals import LoadedProgram, Parameter, StaticFunction
+from flopcore_paddle.internals import LoadedProgram, StaticFunction
 from flopcore_paddle.operators.spellings import spelling_of
 from flopcore_paddle.stand_in import StandIn
 
@@ -79,7 +79,7 @@ def _expose(name: str, capture: Capture, original: Function, tensor: Any) -> Any
         if type(tensor) is StandIn or capture.tensors.is_tainted(tensor):
             raise capture.recorder.values_needed(name)
         # Kernels are given weights by address to read them, and copies would not fit.
-        if capture.state and not (name == "data_ptr" and isinstance(tensor, Parameter)):
+        if capture.state and not (name == "data_ptr" and capture.tensors.is_learnt(tensor)):
             capture.state.before_write(tensor)
         capture.escapes.leave(tensor, shared=True, by_address=True)
     return original(tensor)

@@ -24,7 +24,7 @@ from flopcore_paddle.capture.arguments import Arguments
 from flopcore_paddle.capture.execution.constants import Constants, disable
 from flopcore_paddle.capture.execution.gates import Gates
 from flopcore_paddle.capture.tensors import PaddleTensors, is_view
-from flopcore_paddle.internals import Parameter, share_whole
+from flopcore_paddle.internals import share_whole
 from flopcore_paddle.operators import CONTRACTIONS, describe
 from flopcore_paddle.operators.call import OpCall, Priced, numbers_in, specs_in, words
 from flopcore_paddle.operators.functions import CompositeOp
@@ -240,7 +240,7 @@ class ShapeRun:
         """Return the answer of a call on real tensors, if running it would be too much work."""
         name = arguments.call.name
         on_weight = (name in CONTRACTIONS or name == "embedding") and any(
-            isinstance(tensor, Parameter) for tensor in arguments.tensors
+            map(self._tensors.is_learnt, arguments.tensors)
         )
         if not (on_weight or name in _GROWING or _large(arguments.call.inputs)):
             return None
