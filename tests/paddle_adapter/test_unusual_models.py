@@ -200,3 +200,42 @@ def test_parameters_that_are_plain_tensors():
     assert (run.report.macs, run.report.backward_macs) == (96, 128)
     first, second = (flopcore.estimate(one, (2, 8), training=True) for one in (model, plain))
     assert first.memory == second.memory
+
+
+@pytest.fixture(params=[{"FLAGS_check_nan_inf": True}, {"FLAGS_use_stride_kernel": False}], ids=str)
+def flags(request):
+    before = paddle.get_flags(list(request.param))
+    paddle.set_flags(request.param)
+    yield request.param
+    paddle.set_flags(before)
+
+
+def with_filler(x):
+    small = paddle.zeros([2, 8]).add_(x)
+    return small + paddle.ones([3000, 3000]).reshape([-1, 8])[:2]
+
+
+def test_flags_that_forbid_a_filler(flags, capfd):
+    model = function(with_filler)
+    assert flopcore.count(model, (2, 8), mode="shapes").flops == 2 * 16
+    assert flopcore.estimate(model, (2, 8)).report.mode == "shapes"
+    assert paddle.get_flags(list(flags)) == flags
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("calls", [1, 2])
+def test_ctrl_c_as_such_a_flag_is_set_or_put_back(flags, calls, monkeypatch):
+    original, seen = paddle.set_flags, []
+
+    def set_flags(values):
+        ours = flags.keys() <= values.keys()
+        seen.extend([values] * ours)
+        if not (ours and len(seen) == calls == 2):
+            original(values)
+        if ours and len(seen) == calls:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(paddle, "set_flags", set_flags)
+        flopcore.count(function(with_filler), (2, 8))
+    assert paddle.get_flags(list(flags)) == flags

@@ -70,6 +70,9 @@ kernels_run = _core("get_low_precision_op_list")
 forget_kernels = _core("clear_low_precision_op_list")
 kernel_name = _core("_get_phi_kernel_name")
 
+# Under other values of these, Paddle refuses to make a NaN, or a view with strides of its own.
+PLAIN_FLAGS = {"FLAGS_check_nan_inf": False, "FLAGS_use_stride_kernel": True}
+
 # The state of this thread.
 _tracer = _get("paddle.base.framework:_dygraph_tracer")
 _switch_tracer = _core("_switch_tracer")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import paddle
 
-from flopcore_paddle.internals import DataType, VarType, is_initialised, offset_of
+from flopcore.guard.undo import Shared, Undo, restoring
+from flopcore_paddle.internals import PLAIN_FLAGS, DataType, VarType, is_initialised, offset_of
 
 _NAMES = (
     "bool uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64 "
@@ -21,6 +23,23 @@ _NAME_BY_ID = {id(dtype): _NAME_OF[dtype.value] for dtype in DTYPES.values()}
 # As they are before a count wraps them.
 _to_numpy, _address_of = paddle.Tensor.numpy, paddle.Tensor.data_ptr
 DTYPE_TYPES = DataType, VarType
+
+
+def _set_plain_flags(undo: Undo) -> None:
+    if (before := paddle.get_flags(list(PLAIN_FLAGS))) != PLAIN_FLAGS:
+        undo.add(paddle.set_flags, before)
+        paddle.set_flags(PLAIN_FLAGS)
+
+
+_plain_flags = Shared(_set_plain_flags)
+
+
+@restoring
+def with_plain_flags(function: Callable[..., Any], *args: Any) -> Any:
+    """Make or look at a filler. Flags hold for the whole process, so they change only for this."""
+    with Undo() as undo:
+        _plain_flags.hold(undo)
+        return function(*args)
 
 
 def dtype_of(tensor: Any) -> str:
@@ -42,7 +61,12 @@ def storage_of(tensor: Any) -> int:
     """Return the same number for a tensor and all its views; 0 if it has no dense storage."""
     if not (tensor.is_dense() and is_initialised(tensor)):
         return 0
-    return int(_address_of(tensor) - offset_of(tensor))
+    try:
+        address = _address_of(tensor)
+    except SystemError:
+        # It is a filler, and the user has switched strides off.
+        address = with_plain_flags(_address_of, tensor)
+    return int(address - offset_of(tensor))
 
 
 def values_of(tensor: Any) -> bytes:

@@ -25,7 +25,7 @@ from flopcore_paddle.internals import drop_values, share_whole
 from flopcore_paddle.model.state import kept_random_state
 from flopcore_paddle.spec import Spec
 from flopcore_paddle.stand_in import StandIn
-from flopcore_paddle.tensors import DTYPES, dtype_of, lacks_storage
+from flopcore_paddle.tensors import DTYPES, dtype_of, lacks_storage, with_plain_flags
 
 # A constant that the model keeps is left without values if computing it would take more than this.
 _MOST_ELEMENTS = 2**30
@@ -85,11 +85,12 @@ class Constants:
         if view_of is not None and dtype_of(view_of) == spec.dtype and self.constant_of(view_of):
             element = view_of.detach()
         else:
-            element = paddle.full([1], float("nan") if spec.inexact else 0, DTYPES[spec.dtype])
+            filler = float("nan") if spec.inexact else 0
+            element = with_plain_flags(paddle.full, [1], filler, DTYPES[spec.dtype])
             storage = self._tensors.storage_of_result(element)
             storage.bytes = bytes_of(spec.shape, spec.dtype)
             self._tensors.tainted.add(storage)
-        tensor = element.as_strided(list(spec.shape), [0] * len(spec.shape))
+        tensor = with_plain_flags(element.as_strided, list(spec.shape), [0] * len(spec.shape))
         self._tensors.storage_of_result(tensor)
         self._made[id(tensor)] = weakref.ref(tensor), Constant(self.constant_of(view_of))
         return tensor
@@ -147,6 +148,7 @@ def disable(tensor: Any) -> None:
         return
     # For its other views, which cannot be found.
     if is_inexact(dtype_of(tensor)) and tensor.element_size() >= 4:
-        tensor.detach().add_(paddle.full([], float("nan"), tensor.dtype))
+        nan = with_plain_flags(paddle.full, [], float("nan"), tensor.dtype)
+        with_plain_flags(tensor.detach().add_, nan)
     # Like a lazy weight, it keeps its shape, and Paddle refuses to compute with it.
     drop_values(tensor)
