@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from flopcore.trace.nested import find
 from flopcore.trace.tensors import FROM_MADE_UP, Tensor, is_inexact
 from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.unseen.decisions import note_reading, note_selection
@@ -98,8 +99,9 @@ class Values:
             result = function(*args, **kwargs)
         finally:
             buffers, self._buffers = self._buffers, before
-        if id(result) in buffers:
-            self._escapes.watch(*buffers[id(result)])
+        for tensor in find(result, torch.Tensor) if buffers else ():
+            if id(tensor) in buffers:
+                self._escapes.watch(*buffers[id(tensor)])
         return result
 
     def handed_out(self, function: Function, args: tuple[Any, ...]) -> tuple[Any, ...]:
