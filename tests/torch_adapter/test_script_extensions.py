@@ -91,3 +91,35 @@ def test_an_extension_that_fills_what_a_script_returns():
 
     model = Function(lambda x: fill(buffers(x)[0], x) * 2)
     assert flopcore.count(model, SHAPE, mode="real").uncounted == OUTSIDE
+
+
+def regions(x, weight):
+    boxes = torch.tensor([[0.0, 0.0, 0.0, 1.0, 1.0]])
+    return torchvision.ops.roi_align(x @ weight, boxes, (2, 2), 1.0, 2)
+
+
+def deformed(x, weight):
+    return torchvision.ops.deform_conv2d(
+        x @ weight, x.repeat(1, 2, 1, 1), weight[None, None, :1, :1]
+    )
+
+
+def frozen(x, weight):
+    y = x @ weight
+    with torch.no_grad():
+        z = regions(y, weight)
+    return y + z
+
+
+@pytest.mark.parametrize(("code", "macs"), [(regions, 8), (deformed, 8 + 2 * 4), (frozen, 8)])
+def test_a_gradient_passes_through_an_extension(code, macs):
+    """The product takes 2·2·2 for its weight, and the convolution 4 for each of its operands."""
+    eager, scripted = (Function(one, (2, 2)) for one in (code, torch.jit.script(code)))
+    plain = flopcore.count(eager, SHAPE, training=True)
+    report = count_both(scripted, SHAPE, training=True)
+    assert (report.backward_macs, report.backward_flops) == (macs, plain.backward_flops)
+    assert report.complete
+    for model in eager, scripted:
+        with flopcore.counting(model) as run:
+            model(torch.ones(SHAPE)).sum().backward()
+        assert (run.report.backward_macs, run.report.uncounted) == (macs, {})

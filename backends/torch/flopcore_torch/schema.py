@@ -61,6 +61,9 @@ class Operator:
         self.returns_written = bool(schema.returns) and schema.returns[0].alias_info is not None
         self.uses_only_shapes = self.key in _MODELLED_ON
         self.communicates = "c10d" in self.name or self.key == "_dtensor::shard_dim_alltoall"
+        # An extension's gradient is a custom function, which runs it with gradients off. Whether
+        # one passes through it then shows only in the results, once they are read.
+        self.hides_grad_mode = not (self.name.startswith("aten::") or self.returns_written)
         self._gpu_only = needs_gpu(overload)
         self.composite = self.name.startswith("aten::") and is_composite(overload)
         # A few composites, such as `silu_backward`, are one kernel on a real device.

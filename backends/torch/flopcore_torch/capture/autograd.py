@@ -20,6 +20,7 @@ from flopcore.tracing.custom_functions import (
     record_backward,
     record_recomputation,
 )
+from flopcore_torch.capture.backward import FORMULAS
 from flopcore_torch.capture.capture import Capture
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.internals import (
@@ -32,6 +33,7 @@ from flopcore_torch.schema import tensors_in
 
 # Those of training counts and of blocks, the outermost first, each with its thread.
 _watchers: dict[AutogradWatcher, int] = {}
+_UNWATCHED = "flopcore", FORMULAS
 
 
 class AutogradWatcher:
@@ -151,7 +153,7 @@ def _watched(name: str, undo: Undo) -> property:
         owner = next(base for base in kind.__mro__ if name in vars(base))
         member = vars(owner)[name]
         member = member.__get__(None, kind) if hasattr(member, "__get__") else member
-        if owner in torch.autograd.Function.__mro__ or kind.__module__.startswith("flopcore"):
+        if owner in torch.autograd.Function.__mro__ or kind.__module__.startswith(_UNWATCHED):
             return member
         for watcher in _active():
             _watch_setup(kind, undo)

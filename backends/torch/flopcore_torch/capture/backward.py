@@ -21,6 +21,8 @@ from flopcore_torch.schema import tensors_in
 # The modules between an operator's caller and the capture.
 _PLUMBING = "flopcore", "torch._", "torch.utils._"
 _ENGINE = "torch.autograd", "torch.autograd.graph"
+# Here an operator's gradient formula is made a custom function. The operator's price covers it.
+FORMULAS = "torch._library"
 
 
 class Backward:
@@ -73,6 +75,8 @@ def _called_by_engine() -> bool:
     """Return whether autograd itself asked for the running operator, through any dispatch modes."""
     frame, direct = frame_outside(_PLUMBING), True
     while frame.f_back and module_of(frame) not in _ENGINE:
+        if module_of(frame).startswith(FORMULAS) and frame.f_code.co_name == "backward":
+            return True
         # What a mode's handler calls is part of the operator that the mode was shown.
         direct = is_handler(frame) or (direct and module_of(frame).startswith(_PLUMBING))
         frame = frame.f_back

@@ -72,7 +72,7 @@ class TorchTensors(TensorTable):
         """Return the records of an operator's results, before autograd has seen them."""
         differentiable = (
             self.tracks_gradients
-            and torch.is_grad_enabled()
+            and (torch.is_grad_enabled() or operator.hides_grad_mode)
             and operator.key != "detach"
             and any(read.gradient for read in reads)
         )
