@@ -108,7 +108,7 @@ def frozen(x, weight):
     y = x @ weight
     with torch.no_grad():
         z = regions(y, weight)
-    return y + z
+    return z.add_(y)
 
 
 @pytest.mark.parametrize(("code", "macs"), [(regions, 8), (deformed, 8 + 2 * 4), (frozen, 8)])
