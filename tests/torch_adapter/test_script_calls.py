@@ -143,6 +143,12 @@ def test_a_frozen_module_has_the_weights_of_its_forks_and_of_the_parts_that_it_k
     assert flopcore.count(frozen, X.shape).params == sum(weight.numel() for weight in weights)
 
 
+def test_a_count_leaves_a_fresh_script_to_be_inlined_as_usual():
+    model = torch.jit.script(nn.Sequential(nn.Sequential(nn.Conv1d(4, 2, 3))))
+    flopcore.count(model, X.shape)
+    assert "prim::CallMethod" not in str(model.inlined_graph)
+
+
 def test_another_thread_keeps_the_optimised_plan():
     model, seen = trained(FORMS["script"]()), []
     with flopcore.counting(nn.Identity()):

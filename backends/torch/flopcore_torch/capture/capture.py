@@ -41,7 +41,6 @@ from flopcore_torch.capture.replay import Miss, Replay
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.capture.values import VALIDITY_TESTS, Values
 from flopcore_torch.internals import decomposed, without_functions, without_operators
-from flopcore_torch.model.script_buffers import scripts_shown
 from flopcore_torch.operators import WHOLE, AtenCall, describe
 from flopcore_torch.schema import Operator, in_order, operator_of, table_key, tensors_in
 from flopcore_torch.shapes.keys import key_of
@@ -84,8 +83,6 @@ class Capture:
         undo.add(self._stop)
         enter_modes(self.functions, self._operators, undo)
         watch_launches(self._on_launch, undo)
-        if self._values.watches_buffers:
-            scripts_shown.hold(undo)
 
     def _stop(self) -> None:
         self._suspended = True

@@ -6,32 +6,39 @@ optimise. The plan drops and fuses steps, and hides them from autograd. So a cop
 
 from __future__ import annotations
 
+import re
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial, partialmethod
+from functools import partialmethod
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import handle_torch_function
 
 from flopcore.guard.undo import Shared, Undo
 from flopcore_torch import internals
 from flopcore_torch.internals import NO_FUNCTION_OVERRIDE, below_autograd
 from flopcore_torch.model.scripted import with_forks
+from flopcore_torch.schema import overloads_of
 
 # Autograd breaks these up before any capture sees them, and their parts would be priced wrongly.
-_MISLEADING = """
-    einsum istft fft_hfft2 fft_hfftn fft_ihfft2 fft_ihfftn svd nuclear_norm linalg_svdvals
-    linalg_eigvals linalg_eigvalsh linalg_matrix_rank linalg_matrix_norm linalg_norm linalg_cond
-"""
+_MISLEADING = re.compile(
+    r"aten::(einsum|istft|fft_i?hfft[2n]|svd|nuclear_norm"
+    r"|linalg_(svdvals|eigvalsh?|matrix_rank|matrix_norm|norm|cond))\("
+)
+# Calls of Python, of an interface or of a C++ class, which inlining leaves as they are.
+_CALLS = re.compile(r"= (\^|prim::Call)")
+_EXTENSIONS = re.compile(r"= (?!aten::|prim::)(\w+::\w+)")
 _plain_call = torch.ScriptFunction.__call__
 # The thread of each count and block that is running.
 _threads: dict[object, int] = {}
 
 
 class _Copy(NamedTuple):
-    function: Callable[..., Any]
+    function: Any
     misleading: bool
+    # Whether all that it runs is PyTorch's own, or an operator that a capture sees.
+    closed: bool
 
 
 def run_as_written(undo: Undo) -> None:
@@ -50,22 +57,44 @@ def _call(
     graph = _graph_of(script)
     if graph is None or (arguments := _all_arguments(script, args, kwargs)) is None:
         return original(script, *args, **kwargs)
-    with torch.jit.optimized_execution(False):
-        if graph not in copies:
-            copies[graph] = _copy_of(script)
-        function, misleading = copies[graph]
-        with below_autograd() if misleading and not torch.is_grad_enabled() else nullcontext():
-            return function(*arguments)
+    if graph not in copies:
+        copies[graph] = _copy_of(script)
+    copy = copies[graph]
+    # TorchScript makes a literal by filling an empty tensor directly, just as an extension would.
+    # Inside a function that the capture is shown, that is not taken for work outside.
+    if copy.closed and internals.function_mode_active():
+        return handle_torch_function(_run, (), copy, arguments)
+    return _run(copy, arguments)
+
+
+def _run(copy: _Copy, arguments: list[Any]) -> Any:
+    whole = copy.misleading and not torch.is_grad_enabled()
+    with torch.jit.optimized_execution(False), below_autograd() if whole else nullcontext():
+        return _plain_call(copy.function, *arguments)
 
 
 def _copy_of(script: Any) -> _Copy:
-    # Inlining may look at constants, which is no work of the model's.
-    with internals.without_operators():
+    # Callees keep the form in which they are first inlined, which must be the usual one. Inlining
+    # and printing look at constants, which is no work of the model's.
+    with torch.jit.optimized_execution(True), internals.without_operators():
         graph = script.inlined_graph
         for forked in with_forks(graph):
             internals.inline_calls(forked)
-    function = partial(_plain_call, internals.function_of_graph(script.name, graph))
-    return _Copy(function, any(graph.findNode(f"aten::{name}") for name in _MISLEADING.split()))
+        text = str(graph)
+    function = internals.function_of_graph(script.name, graph)
+    return _Copy(function, bool(_MISLEADING.search(text)), not _has_way_out(graph, text))
+
+
+def _has_way_out(graph: Any, text: str) -> bool:
+    operators = map(overloads_of, set(_EXTENSIONS.findall(text)))
+    unseen = any(not forms or any(map(internals.is_composite, forms)) for forms in operators)
+    # Values that are listed only for an error's message are not worked on.
+    listed = any(
+        "float" in str(node.output().type())
+        and not node.owningBlock().findNode("prim::RaiseException", False)
+        for node in graph.findAllNodes("prim::tolist")
+    )
+    return unseen or listed or bool(_CALLS.search(text))
 
 
 def _goes_to_subclass(script: Any, values: tuple[Any, ...]) -> bool:
