@@ -28,8 +28,10 @@ def reached_from(events: Sequence[Event], outputs: Sequence[Tensor], end: int) -
         event = events[position]
         found = [one.storage for one in event.writes if one.gradient and one.storage in wanted]
         if found:
-            if not event.in_place:
-                wanted.difference_update(found)
+            # A write gives no gradient to what was there, if all of that needed none.
+            whole = (it for it in event.reads if it.bytes == it.storage.bytes)
+            fresh = (it.storage for it in whole if not it.gradient)
+            wanted.difference_update(set(found).intersection(fresh) if event.in_place else found)
             wanted.update([one.storage for one in event.reads if one.gradient == COMPUTED])
             yield event
 

@@ -85,6 +85,11 @@ def test_a_model_that_returns_nothing_to_train_on_says_so(kit, wrap):
     assert flopcore.count(model, (3, 4)).notes == []
 
 
+def test_a_write_into_a_detached_tensor_does_not_attach_it(kit):
+    assert backward(kit, lambda s, x: s.c(s.a(x).detach().add_(s.b(x)))) == [0, 1, 2]
+    assert backward(kit, lambda s, x: s.c(s.a(x).add_(s.b(x)))) == [1, 1, 2]
+
+
 def test_a_detached_branch(kit):
     assert backward(kit, lambda s, x: s.c(s.b(s.a(x)).detach())) == [0, 0, 1]
 

@@ -34,7 +34,6 @@ from flopcore_paddle.model.state import State
 from flopcore_paddle.operators import CONTRACTIONS, READ_LENGTHS, describe, is_known
 from flopcore_paddle.operators.call import OpCall, Priced
 from flopcore_paddle.operators.functions import CompositeOp
-from flopcore_paddle.operators.gradients import REPLACING
 from flopcore_paddle.shapes.checks import refuse_crashing
 from flopcore_paddle.shapes.indexing import without_masks
 from flopcore_paddle.shapes.rules import lacks_kernel
@@ -354,9 +353,6 @@ class Capture:
         else:
             if name in READ_LENGTHS:
                 note_selection(recorder, [it for it in reads if not is_inexact(it.dtype)])
-            if name in REPLACING and recorder.recording:
-                fresh = [it for it in writes if it.gradient and it.bytes == it.storage.bytes]
-                recorder.link(name, (), fresh)
             arguments = (
                 _as_shapes((call.args, {**call.kwargs})) if recorder.rules.operators else None
             )

@@ -21,5 +21,3 @@ NO_GRADIENT_AT: dict[str, slice] = {
     **each("gammainc gammaincc", slice(1)),
     "lerp": slice(2, None),
 }
-# These write over the operand that gets no gradient, so none goes on to what it held before.
-REPLACING = frozenset({"gammainc_", "gammaincc_"})

@@ -40,11 +40,6 @@ class TorchTensors(TensorTable):
     # zero, beneath autograd, so those do not say that a gradient passes through them.
     _resolved: tuple[Any, ...] = ()
 
-    def __init__(self, tracks_gradients: bool, inputs_known: bool = True) -> None:
-        super().__init__(tracks_gradients, inputs_known)
-        # The results, as their events hold them, that a gradient is only presumed to pass through.
-        self._presumed: dict[Storage, list[Tensor]] = {}
-
     def of(self, tensor: Any) -> Tensor:
         with without_functions():
             return self.of_operand(tensor)
@@ -75,10 +70,6 @@ class TorchTensors(TensorTable):
         self, operator: Operator, results: Sequence[Any], reads: Sequence[Tensor]
     ) -> list[Tensor]:
         """Return the records of an operator's results, before autograd has seen them."""
-        if self._presumed and operator.returns_written and reads and not reads[0].gradient:
-            # None did, and one that this write brings must not reach them.
-            earlier = self._presumed.pop(reads[0].storage, [])
-            earlier[:] = [one._replace(gradient=NO_GRADIENT) for one in earlier]
         differentiable = (
             self.tracks_gradients
             and (torch.is_grad_enabled() or operator.hides_grad_mode)
@@ -101,8 +92,6 @@ class TorchTensors(TensorTable):
             writes.append(self._record(tensor, storage, gradient))
             if type(tensor) is StandIn:
                 tensor.traced = writes[-1]
-        if differentiable and not torch.is_grad_enabled():
-            self._presumed.update((one.storage, writes) for one in writes)
         return writes
 
     def shapes_in(self, value: Any) -> Shapes:
