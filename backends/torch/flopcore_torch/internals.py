@@ -87,6 +87,9 @@ _TENSOR_HOOKS = [
 # `isinstance(x, Parameter)` is true of a tensor subclass that has this attribute.
 PARAMETER_FLAG = _used_by("torch.nn.parameter:_ParameterMeta.__instancecheck__", "_is_param")
 FunctionMeta = _get("torch.autograd.function:FunctionMeta")
+# Here an operator's gradient formula is made a custom function. The operator's price covers it.
+FORMULAS = "torch._library"
+_get("torch._library.autograd:make_autograd_impl")
 next_node_number = _get("torch._C._autograd:_get_sequence_nr")
 # A reentrant checkpoint asks this function of `torch.autograd` whether it may run.
 CHECKPOINT_CHECK = _used_by(

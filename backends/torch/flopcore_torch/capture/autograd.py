@@ -20,11 +20,11 @@ from flopcore.tracing.custom_functions import (
     record_backward,
     record_recomputation,
 )
-from flopcore_torch.capture.backward import FORMULAS
 from flopcore_torch.capture.capture import Capture
 from flopcore_torch.capture.tensors import TorchTensors
 from flopcore_torch.internals import (
     CHECKPOINT_CHECK,
+    FORMULAS,
     FunctionMeta,
     transforms_active,
     without_functions,

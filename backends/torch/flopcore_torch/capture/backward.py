@@ -16,13 +16,12 @@ from flopcore.tracing.gradients import leaves_reached, start_real_backward
 from flopcore.tracing.recorder import Recorder
 from flopcore.tracing.unseen.callers import frame_outside, is_handler, module_of
 from flopcore_torch.capture.tensors import TorchTensors
+from flopcore_torch.internals import FORMULAS
 from flopcore_torch.schema import tensors_in
 
 # The modules between an operator's caller and the capture.
 _PLUMBING = "flopcore", "torch._", "torch.utils._"
 _ENGINE = "torch.autograd", "torch.autograd.graph"
-# Here an operator's gradient formula is made a custom function. The operator's price covers it.
-FORMULAS = "torch._library"
 
 
 class Backward:
