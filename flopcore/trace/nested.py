@@ -47,9 +47,10 @@ def _collect(items: Any, wanted: type, in_objects: bool, found: list[Any], depth
         if in_objects and kind not in (tuple, list, dict):
             more: list[Any] = []
             _collect(_held_by(item), wanted, True, more, depth // 2)
-            # A container's attributes may only hold its items again.
-            known = set(map(id, found))
-            found += [one for one in more if id(one) not in known]
+            if more:
+                # A container's attributes may only hold its items again.
+                known = set(map(id, found))
+                found += [one for one in more if id(one) not in known]
 
 
 def _held_by(item: Any) -> list[Any]:

@@ -28,10 +28,11 @@ def reached_from(events: Sequence[Event], outputs: Sequence[Tensor], end: int) -
         event = events[position]
         found = [one.storage for one in event.writes if one.gradient and one.storage in wanted]
         if found:
-            # A write gives no gradient to what was there, if all of that needed none.
-            whole = (it for it in event.reads if it.bytes == it.storage.bytes)
-            fresh = (it.storage for it in whole if not it.gradient)
-            wanted.difference_update(set(found).intersection(fresh) if event.in_place else found)
+            if event.in_place:
+                # A write gives no gradient to what was there, if all of that needed none.
+                idle = [it for it in event.reads if not it.gradient and it.storage in found]
+                found = [it.storage for it in idle if it.bytes == it.storage.bytes]
+            wanted.difference_update(found)
             wanted.update([one.storage for one in event.reads if one.gradient == COMPUTED])
             yield event
 
